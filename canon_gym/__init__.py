@@ -1,0 +1,23 @@
+"""Measure and cure the visual brittleness of robot policies. Importing this package registers its ids."""
+
+import importlib
+from typing import Any
+
+from canon_gym.envs.tasks import register_ids
+
+__version__ = "0.1.0"
+
+# These load torch or a simulator, so they are imported on first use.
+_LAZY = {
+    "Canonicalizer": "canon_gym.perception.canonicalizer",
+    "evaluate": "canon_gym.evaluation.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'canon_gym' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+register_ids()

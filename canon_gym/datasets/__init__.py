@@ -1,0 +1,1 @@
+"""Demonstrations: collecting them, and their files."""

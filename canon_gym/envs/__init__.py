@@ -1,0 +1,1 @@
+"""Tasks, and a folder per simulator behind one interface."""

@@ -1,0 +1,50 @@
+"""Episodes on all cores of one process. The simulators' compiled loops release the GIL."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from canon_gym.envs.task_env import TaskEnv
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_THREADS = 8
+"""Past this, the Python between the compiled loops is the limit."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_episodes(
+    make: Callable[[], TaskEnv], play: Callable[[TaskEnv, Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
+    """Yield `play(env, item)` in order, with an env per thread and few results held at a time."""
+    local, building = threading.local(), threading.Lock()
+    envs: list[TaskEnv] = []
+
+    def run(item: Item) -> Result:
+        if not hasattr(local, "env"):
+            with building:
+                local.env = make()
+                envs.append(local.env)
+        return play(local.env, item)
+
+    threads = min(usable_cores(), MAX_THREADS)
+    pool = ThreadPoolExecutor(threads)
+    waiting: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(run, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for env in envs:
+            env.close()

@@ -1,0 +1,1 @@
+"""Tasks on robosuite's Panda, simulated by MuJoCo."""

@@ -1,0 +1,179 @@
+"""A MuJoCo scene through the compiled renderer. It refuses what it would draw wrongly."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+import mujoco
+import numpy as np
+
+from canon_gym.envs.robosuite import assets
+from canon_gym.envs.robosuite.assets import Kind
+from canon_gym.envs.robosuite.scene import VISIBLE_GROUPS, clip_planes
+from canon_gym.errors import InputError
+from canon_gym.frames import Frame
+from canon_gym.ood_variants.colours import Colour
+from canon_gym.rendering.geometry import CLUSTER
+from canon_gym.rendering.raster import MAX_INSTANCES, TRIANGLE_BITS
+from canon_gym.rendering.renderer import Camera, Renderer, Stage
+from canon_gym.rendering.shading import CUBE, MATERIAL, PLANAR, UV
+
+FAINT_REFLECTION = 0.011
+"""A floor up to this shiny, as robosuite's is, mirrors only what stands still. A stronger mirror is refused."""
+
+# The model's arrays that decide the look. They are compared at each frame, so no edit to them is missed.
+_LOOK = (
+    *("geom_group", "geom_type", "geom_dataid", "geom_size", "geom_rgba", "geom_matid", "site_rgba"),
+    *("mat_rgba", "mat_emission", "mat_specular", "mat_shininess", "mat_reflectance"),
+    *("mat_texid", "mat_texrepeat", "mat_texuniform"),
+    *("light_active", "light_type", "light_castshadow", "light_ambient", "light_diffuse", "light_specular"),
+)
+_building = threading.Lock()
+
+
+def _refuse(feature: str) -> NoReturn:
+    raise InputError(f'The fast renderer cannot draw {feature}. Use renderer="native".')
+
+
+class FastPainter:
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, shared: mujoco.MjModel) -> None:
+        self._model, self._data, self._shared = model, data, shared
+        self._look = [getattr(model, name) for name in _LOOK]
+        self._built_from: tuple = ()
+        self._renderers: dict[tuple, Renderer] = {}
+
+    def draw(
+        self, cameras: Sequence[int], size: int, colour: bool, centres: bool, paint: Mapping[int, Colour]
+    ) -> list[Frame]:
+        model, data = self._model, self._data
+        look = (dict(paint), *(array.tobytes() for array in self._look))
+        if look != self._built_from:
+            self._build(paint)
+            self._built_from = look
+        poses = np.concatenate([data.geom_xmat.reshape(-1, 3, 3), data.geom_xpos[..., None]], 2)[self._geoms]
+        frames = []
+        for index in cameras:
+            if model.cam_sensorsize[index].any() or _is_orthographic(model, index):
+                _refuse(f"camera {model.camera(index).name!r}, which is not set by a field of view")
+            rotation = data.cam_xmat[index].reshape(3, 3)
+            camera = Camera(data.cam_xpos[index], rotation, model.cam_fovy[index], *clip_planes(model))
+            key = (index, size, colour, centres)
+            if key not in self._renderers:
+                self._renderers[key] = Renderer(size, colour, centres)
+            picture = self._renderers[key](self._stage, poses, camera, self._lights(rotation))
+            if (shown := self._troubled.take(picture.instances).max()) > 0:
+                _refuse(f"{model.geom(shown - 1).name!r}, which is in view and is translucent or a mirror")
+            frame = {"image": picture.rgb} if colour else {}
+            if centres:
+                frame |= {"geoms": self._geom_of.take(picture.instances), "depth": 1 / picture.nearness}
+            frames.append(frame)
+        return frames
+
+    def _lights(self, camera_rotation: np.ndarray) -> np.ndarray:
+        model, head = self._model, self._model.vis.headlight
+        lights = [[camera_rotation[:, 2], head.ambient, head.diffuse, head.specular]] * bool(head.active)
+        lights += [
+            [-self._data.light_xdir[i], model.light_ambient[i], model.light_diffuse[i], model.light_specular[i]]
+            for i in self._lit_by
+        ]
+        if not lights:
+            _refuse("a scene without lights")
+        return np.array(lights)
+
+    def _build(self, paint: Mapping[int, Colour]) -> None:
+        model = self._model
+        # A geom's own colour counts where it has no material, or is not MuJoCo's default grey.
+        own = (model.geom_matid < 0) | (model.geom_rgba != (0.5, 0.5, 0.5, 1)).any(axis=1)
+        rgba = np.where(own[:, None], model.geom_rgba, _of_material(model, model.mat_rgba, 0))
+        self._geoms = geoms = np.flatnonzero(np.isin(model.geom_group, VISIBLE_GROUPS) & (rgba[:, 3] > 0))
+        self._lit_by = np.flatnonzero(model.light_active).tolist()
+        _check(model, geoms)
+
+        shapes, scales = zip(*(assets.shape_of(model, geom) for geom in geoms), strict=True)
+        keys = {key: index for index, key in enumerate(dict.fromkeys(shapes))}
+        with _building:
+            geometry, textures = assets.packed_meshes(self._shared, tuple(keys)), assets.packed_textures(self._shared)
+        if np.diff(geometry.starts).max() * CLUSTER > 2**TRIANGLE_BITS:
+            _refuse(f"a mesh of more than {2**TRIANGLE_BITS} triangles")
+        materials = _materials(model, rgba)
+        for geom, colour in paint.items():
+            materials["colour"][geom], materials["texture"][geom] = colour, -1
+        skies = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
+        moving = model.body_weldid[model.geom_bodyid[geoms]] != 0
+        # MuJoCo gives a mirror image to the first plane or box that has a reflectance, and to no other.
+        flat = np.isin(model.geom_type[geoms], (int(Kind.mjGEOM_PLANE), int(Kind.mjGEOM_BOX)))
+        reflectance = _of_material(model, model.mat_reflectance, 0)[geoms] * flat
+        mirror = int(np.argmax(reflectance > 0))
+        faint = 0 < reflectance[mirror] <= FAINT_REFLECTION and shapes[mirror][0] == Kind.mjGEOM_PLANE
+        self._stage = Stage(
+            geometry,
+            textures,
+            meshes=np.array([keys[shape] for shape in shapes]),
+            scales=np.array(scales, float),
+            materials=materials[geoms],
+            still=np.flatnonzero(~moving),
+            moving=np.flatnonzero(moving),
+            mirror=mirror if faint else -1,
+            reflectance=reflectance[mirror],
+            sky=int(skies[0]) if len(skies) else -1,
+        )
+        # These are refused only when seen: robosuite parks translucent markers under every floor.
+        troubled = rgba[geoms, 3] < 0.995
+        troubled[mirror] |= reflectance[mirror] > 0 and not faint
+        self._geom_of = np.concatenate([[0], geoms + 1]).astype(np.int32)
+        self._troubled = self._geom_of * np.concatenate([[False], troubled])
+
+
+def _is_orthographic(model: mujoco.MjModel, camera: int) -> bool:
+    renamed = hasattr(model, "cam_projection")  # MuJoCo 3.5
+    return bool((model.cam_projection if renamed else model.cam_orthographic)[camera])
+
+
+def _check(model: mujoco.MjModel, geoms: np.ndarray) -> None:
+    kinds, active = model.geom_type[geoms], model.light_active.astype(bool)
+    features = {
+        "height fields or SDF geoms": np.isin(kinds, (int(Kind.mjGEOM_HFIELD), int(Kind.mjGEOM_SDF))),
+        "an infinite plane": model.geom_size[geoms[kinds == int(Kind.mjGEOM_PLANE)], :2] <= 0,
+        "skins or flexes": model.nskin + model.nflex,
+        "spatial tendons": model.wrap_type != int(mujoco.mjtWrap.mjWRAP_JOINT),
+        "visible sites": (model.site_rgba[:, 3] > 0) & (model.site_group <= max(VISIBLE_GROUPS)),
+        "shadows": model.light_castshadow[active],
+        "spot or point lights": model.light_type[active] != int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL),
+        f"more than {MAX_INSTANCES} geoms": len(geoms) > MAX_INSTANCES,
+    }
+    for feature, present in features.items():
+        if np.any(present):
+            _refuse(feature)
+
+
+def _of_material(model: mujoco.MjModel, values: np.ndarray, default: float) -> np.ndarray:
+    """A material's values, per geom. The id of no material, -1, picks the appended default."""
+    return np.concatenate([values, np.full((1, *values.shape[1:]), default, values.dtype)])[model.geom_matid]
+
+
+def _materials(model: mujoco.MjModel, rgba: np.ndarray) -> np.ndarray:
+    materials = np.zeros(model.ngeom, MATERIAL)
+    materials["colour"] = rgba[:, :3]
+    materials["emission"] = _of_material(model, model.mat_emission, 0)
+    materials["specular"] = _of_material(model, model.mat_specular, 0.5)
+    materials["shininess"] = _of_material(model, model.mat_shininess, 0.5) * 128
+    materials["texture"] = _of_material(model, model.mat_texid[:, mujoco.mjtTextureRole.mjTEXROLE_RGB], -1)
+    for geom in np.flatnonzero(materials["texture"] >= 0):
+        materials["wrapping"][geom], materials["texture_scale"][geom] = _wrapping(model, geom)
+    return materials
+
+
+def _wrapping(model: mujoco.MjModel, geom: int) -> tuple[int, np.ndarray]:
+    """How MuJoCo's OpenGL renderer lays a texture on a geom's unit mesh."""
+    material, kind = model.geom_matid[geom], model.geom_type[geom]
+    if kind == Kind.mjGEOM_CAPSULE:
+        _refuse(f"the textured capsule {model.geom(geom).name!r}")
+    if kind == Kind.mjGEOM_MESH and model.mesh_texcoordadr[model.geom_dataid[geom]] >= 0:
+        return UV, np.ones(3)
+    true_size = kind in (Kind.mjGEOM_MESH, Kind.mjGEOM_PLANE)
+    size = model.geom_size[geom] if true_size else np.array(assets.shape_of(model, geom)[1])
+    scale = size if model.mat_texuniform[material] else np.ones(3)
+    if model.tex_type[model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB]]:
+        return CUBE, scale
+    repeat_x, repeat_y = model.mat_texrepeat[material] * scale[:2] / (size[:2] if true_size else 1)
+    return PLANAR, np.array([repeat_x / 2, -repeat_y / 2, 0])

@@ -1,0 +1,37 @@
+"""Use robosuite without letting it change the user's process."""
+
+import importlib
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+from canon_gym.errors import SetupError
+from canon_gym.seeding import global_streams_kept
+
+
+@contextmanager
+def contained_robosuite() -> Iterator[ModuleType]:
+    """robosuite logs advice on optional packages, sets MUJOCO_GL, and in 1.5.1 draws from `np.random`."""
+    logger = logging.getLogger("robosuite_logs")
+    was_disabled, back_end = logger.disabled, os.environ.get("MUJOCO_GL")
+    logger.disabled = True
+    try:
+        with global_streams_kept():
+            yield _import()
+    finally:
+        logger.disabled = was_disabled
+        os.environ.pop("MUJOCO_GL", None)
+        if back_end is not None:
+            os.environ["MUJOCO_GL"] = back_end
+
+
+def _import() -> ModuleType:
+    try:
+        return importlib.import_module("robosuite")
+    except ImportError as error:
+        raise SetupError(
+            f"robosuite does not import: {error}. It loads OpenCV, which needs two system libraries. "
+            "On Debian or Ubuntu: apt-get install libgl1 libglib2.0-0"
+        ) from error

@@ -1,0 +1,159 @@
+"""What all tasks on robosuite's Panda share. robosuite builds the model and judges success."""
+
+import copy
+import xml.etree.ElementTree as ET
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from functools import cache
+from typing import Any
+
+import mujoco
+import numpy as np
+from gymnasium.spaces import Box
+
+from canon_gym.envs.robosuite.controller import PandaController
+from canon_gym.envs.robosuite.library import contained_robosuite
+from canon_gym.envs.robosuite.scene import MujocoScene
+from canon_gym.envs.simulator import Stage
+from canon_gym.frames import TABLE, Frame, Label
+from canon_gym.rendering.shading import SAMPLES
+from canon_gym.seeding import Stream, stream
+
+ROBOSUITE_ENV_TYPE = 1
+"""robomimic's number for robosuite."""
+
+_ARGUMENTS = {
+    "robots": ["Panda"],
+    "control_freq": 20,
+    "has_renderer": False,
+    "has_offscreen_renderer": False,
+    "use_camera_obs": False,
+    "ignore_done": True,
+}
+
+
+@cache
+def _template(env_name: str) -> Any:
+    """The robosuite env that simulators copy. Building one takes a second; copying its model, 20 ms."""
+    with contained_robosuite() as robosuite:
+        env = robosuite.make(env_name, **_ARGUMENTS, hard_reset=False)
+        env.reset()
+    return env
+
+
+class PandaTask(ABC):
+    """A `Simulator`, less what is particular to a task. Scenes are drawn here from the seed's own stream,
+    from robosuite's distributions, so a seed means the same scene in every robosuite version."""
+
+    env_name: str
+    """As robosuite registers it."""
+    target_body: str
+    """The root of the bodies that make up the target."""
+
+    state_size = 8
+    colour_samples: tuple[tuple[float, float], ...] = SAMPLES
+
+    def __init__(self, renderer: str) -> None:
+        template = _template(self.env_name)
+        self.env = copy.copy(template)
+        self.env.sim = type(template.sim)(copy.copy(template.sim.model._model))
+        self.model, self.data = model, data = self.env.sim.model._model, self.env.sim.data._data
+        self.cameras = tuple(model.camera(index).name for index in range(model.ncam))
+        self.action_space = Box(-1, 1, (template.action_dim,), np.float32)
+        self.control_rate = template.control_freq
+
+        self._robot = robot = template.robots[0]
+        gripper = robot.gripper["right"]
+        self._controller = PandaController(template, model, data)
+        self._arm = [model.joint(name).qposadr[0] for name in robot.robot_model.arm_joints]
+        self._fingers = [model.joint(name).qposadr[0] for name in gripper.joints]
+        self._pads = [model.geom(gripper.important_geoms[f"{side}_fingerpad"][0]).id for side in ("left", "right")]
+        self._wrist = data.body(robot.robot_model.eef_name["right"]).xquat
+        self.hand = data.site(gripper.important_sites["grip_site"])
+
+        self._parts = np.zeros(model.ngeom, np.uint8)
+        self._parts[model.geom("table_visual").id] = TABLE
+        for body, label in [
+            (robot.robot_model.root_body, Label.ARM),
+            (robot.robot_model.base.root_body, Label.BACKGROUND),
+            (gripper.root_body, Label.GRIPPER),
+            (self.target_body, Label.TARGET),
+        ]:
+            self._parts[_geoms_under(model, body)] = label
+        self.scene = MujocoScene(model, data, self._parts, renderer, assets=template.sim.model._model)
+
+    @abstractmethod
+    def place(self, rng: np.random.Generator) -> None:
+        """Draw the objects' sizes and poses."""
+
+    def reset(self, seed: int) -> None:
+        rng = stream(seed, Stream.SCENE)
+        mujoco.mj_resetData(self.model, self.data)
+        noise = rng.standard_normal(len(self._arm)) * self._robot.initialization_noise["magnitude"]
+        self.place(rng)
+        self.data.qpos[self._arm] = self._robot.init_qpos + noise
+        self.data.qpos[self._fingers] = self._robot.gripper["right"].init_qpos
+        mujoco.mj_forward(self.model, self.data)
+        self._controller.reset()
+        self.scene.restore()
+
+    def step(self, action: np.ndarray) -> bool:
+        self._controller.step(action)
+        success = bool(self.env._check_success())
+        # MuJoCo leaves poses one substep behind. Pictures must follow from the stored state alone.
+        mujoco.mj_kinematics(self.model, self.data)
+        mujoco.mj_comPos(self.model, self.data)
+        mujoco.mj_camlight(self.model, self.data)
+        return success
+
+    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
+        return self.scene.capture(cameras, size, channels)
+
+    @property
+    def opening(self) -> float:
+        """Metres between the fingers."""
+        return float(self.data.qpos[self._fingers[0]] - self.data.qpos[self._fingers[1]])
+
+    def state(self) -> np.ndarray:
+        w, x, y, z = self._wrist.tolist()
+        return np.array([*self.hand.xpos.tolist(), x, y, z, w, self.opening], np.float32)
+
+    def contact(self) -> Stage:
+        """`GRASPED` if both finger pads touch the target, `TOUCHED` if any of the gripper does."""
+        pairs = self.data.contact.geom
+        touching = pairs[:, ::-1][self._parts[pairs] == Label.TARGET].tolist()
+        if all(pad in touching for pad in self._pads):
+            return Stage.GRASPED
+        return Stage.TOUCHED if Label.GRIPPER in self._parts[touching].tolist() else Stage.NONE
+
+    def snapshot(self) -> np.ndarray:
+        return np.concatenate([[self.data.time], self.data.qpos, self.data.qvel])
+
+    def dataset_arguments(self) -> dict[str, Any]:
+        with contained_robosuite() as robosuite:
+            controller = robosuite.load_composite_controller_config(robot="Panda")
+        return {
+            "env_name": self.env_name,
+            "env_version": robosuite.__version__,
+            "type": ROBOSUITE_ENV_TYPE,
+            "env_kwargs": {**_ARGUMENTS, "controller_configs": controller},
+        }
+
+    def episode_attributes(self) -> dict[str, str]:
+        root = ET.fromstring(self.env.model.get_xml())
+        self.write_layout(root)
+        return {"model_file": ET.tostring(root, encoding="unicode")}
+
+    @abstractmethod
+    def write_layout(self, root: ET.Element) -> None:
+        """Put what `place` changed in the model into its XML."""
+
+    def close(self) -> None:
+        """Nothing is held but memory."""
+
+
+def _geoms_under(model: mujoco.MjModel, root: str) -> np.ndarray:
+    inside = np.arange(model.nbody) == model.body(root).id
+    for body in range(1, model.nbody):  # Parents come before their children.
+        inside[body] |= inside[model.body_parentid[body]]
+    return inside[model.geom_bodyid]

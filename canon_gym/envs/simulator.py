@@ -1,0 +1,72 @@
+"""The interface between a simulator and the rest of the package."""
+
+from collections.abc import Collection, Sequence
+from enum import IntEnum
+from typing import Any, Protocol
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from canon_gym.frames import Frame
+from canon_gym.ood_variants import Scene
+
+
+class Stage(IntEnum):
+    """How far an episode has come."""
+
+    NONE = 0
+    APPROACHED = 1
+    TOUCHED = 2
+    GRASPED = 3
+    DONE = 4
+
+
+class Simulator(Protocol):
+    """One task in one simulator, built as `Simulator(renderer)`. Stepping draws nothing."""
+
+    action_space: Box
+    state_size: int
+    cameras: tuple[str, ...]
+    """Every camera that `capture` takes."""
+    colour_samples: tuple[tuple[float, float], ...]
+    """The places in a pixel, as (x, y) from its top left corner, whose colours the image averages."""
+    control_rate: int
+    """Steps per simulated second."""
+
+    @property
+    def scene(self) -> Scene: ...
+
+    def reset(self, seed: int) -> None:
+        """Restore the ID look, and the physical state that `seed` alone decides."""
+
+    def step(self, action: np.ndarray) -> bool:
+        """Act, and say whether the task is now done."""
+
+    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
+        """Fresh arrays, each (cameras, size, size, ...)."""
+
+    def state(self) -> np.ndarray:
+        """What the robot knows of itself, float32: position, quaternion (xyzw) and gripper opening."""
+
+    def stage(self) -> Stage:
+        """The stage at this instant, short of `DONE`."""
+
+    def progress(self) -> float:
+        """From 0 to 1, rising towards success."""
+
+    def expert(self) -> np.ndarray:
+        """The scripted expert's action, from the true state."""
+
+    def snapshot(self) -> np.ndarray:
+        """The physical state, as a row of a dataset's `states`."""
+
+    def layout(self) -> np.ndarray:
+        """What the seed decided that a snapshot leaves out, such as sizes."""
+
+    def dataset_arguments(self) -> dict[str, Any]:
+        """robomimic's `env_args`."""
+
+    def episode_attributes(self) -> dict[str, str]:
+        """What a dataset must keep with this episode to rebuild its scene."""
+
+    def close(self) -> None: ...

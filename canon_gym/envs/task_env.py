@@ -1,0 +1,129 @@
+"""The Gymnasium environment over any `Simulator`. Wrappers add the shifts and the view."""
+
+import hashlib
+import pkgutil
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from canon_gym.envs.simulator import Simulator
+from canon_gym.envs.tasks import Task
+from canon_gym.errors import InputError, one_of, whole_number
+from canon_gym.frames import Frame, Label, to_observation
+from canon_gym.ood_variants import as_shifts
+from canon_gym.seeding import EVALUATION_SEEDS, Stream, stream
+
+IMAGE_SIZE = 84
+RENDER_SIZE = 256
+IMAGE_SIZES = (16, 2048)
+
+
+def camera_names(task: Task, cameras: str | Sequence[str] | None) -> tuple[str, ...]:
+    names = task.cameras if cameras is None else (cameras,) if isinstance(cameras, str) else tuple(cameras)
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"cameras must name at least one camera, each once, such as {list(task.cameras)}.")
+    return names
+
+
+class TaskEnv(gym.Env[dict[str, np.ndarray], np.ndarray]):
+    """Observations hold `state`, and `<camera>_<channel>` for each of `channels` (see `frames.Frame`).
+
+    With no channels nothing is drawn until `capture` is called. `reset` takes this episode's shifts as
+    `options={"shifts": [...]}`.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
+
+    def __init__(
+        self,
+        task: Task,
+        *,
+        channels: Sequence[str] = ("image",),
+        renderer: str | None = None,
+        image_size: int = IMAGE_SIZE,
+        cameras: str | Sequence[str] | None = None,
+        reward: str = "sparse",
+        render_mode: str | None = None,
+    ) -> None:
+        self.task, self.instruction = task, task.instruction
+        self.renderer = one_of("renderer", task.renderers[0] if renderer is None else renderer, task.renderers)
+        self.image_size = whole_number("image_size", image_size, *IMAGE_SIZES)
+        self.cameras = camera_names(task, cameras)
+        self._dense = one_of("reward", reward, ("sparse", "dense")) == "dense"
+        self.render_mode = render_mode and one_of("render_mode", render_mode, self.metadata["render_modes"])
+        self.simulator: Simulator = pkgutil.resolve_name(task.simulator)(self.renderer)
+        for camera in self.cameras:
+            one_of("camera", camera, self.simulator.cameras)
+        self.metadata = {**self.metadata, "render_fps": self.simulator.control_rate}
+        self.action_space: spaces.Box = self.simulator.action_space
+        self.observe(channels)
+
+    def observe(self, channels: Sequence[str]) -> None:
+        """Choose the channels that observations hold, before any wrapper reads the space."""
+        self.channels, size, largest = tuple(channels), self.image_size, float(np.finfo(np.float32).max)
+        boxes = {
+            "image": lambda: spaces.Box(0, 255, (size, size, 3), np.uint8),
+            "labels": lambda: spaces.Box(0, int(max(Label)), (size, size), np.uint8),
+            "depth": lambda: spaces.Box(0, largest, (size, size), np.float32),
+        }
+        entries = {f"{camera}_{channel}": boxes[channel]() for camera in self.cameras for channel in channels}
+        entries["state"] = spaces.Box(-10, 10, (self.simulator.state_size,), np.float32)
+        self.observation_space = spaces.Dict(dict(entries))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        super().reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
+        if seed is None:
+            # An unseeded episode may be trained on, so it never lands on an evaluation seed.
+            seed = int(self.np_random.integers(EVALUATION_SEEDS, 2**63))
+        self.simulator.reset(seed)
+        for index, shift in enumerate(as_shifts((options or {}).get("shifts"))):
+            shift.apply(self.simulator.scene, stream(seed, Stream.SHIFT, index))
+        initial = np.concatenate([self.simulator.snapshot(), self.simulator.layout()])
+        # Single precision, so that the last bit of a sine does not tell two machines apart.
+        digest = hashlib.sha256(initial.astype("<f4").tobytes()).hexdigest()[:16]
+        return self._observation(), {"is_success": False, "init_hash": digest}
+
+    def step(self, action: np.ndarray) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
+        success = self.simulator.step(checked_action(action, self.action_space))
+        # Every step short of success costs, or a policy would be paid to put success off.
+        reward = 1.0 if success else self.simulator.progress() - 1 if self._dense else 0.0
+        return self._observation(), reward, success, False, {"is_success": success}
+
+    def capture(self, channels: Collection[str]) -> Frame:
+        """Draw these channels now, each (cameras, H, W, ...)."""
+        return self.simulator.capture(self.cameras, self.image_size, channels) if channels else {}
+
+    def expert_action(self) -> np.ndarray:
+        return self.simulator.expert().astype(np.float32)
+
+    def render(self) -> Any:
+        """The cameras' raw pictures, side by side."""
+        if self.render_mode is None:
+            gym.logger.warn('render() returns None without a mode: pass render_mode="rgb_array" to gym.make.')
+            return None
+        images = self.simulator.capture(self.cameras, max(self.image_size, RENDER_SIZE), ["image"])["image"]
+        return np.concatenate(images, axis=1)
+
+    def close(self) -> None:
+        self.simulator.close()
+
+    def _observation(self) -> dict[str, np.ndarray]:
+        return {**to_observation(self.capture(self.channels), self.cameras), "state": self.simulator.state()}
+
+
+def checked_action(action: Any, space: gym.Space) -> np.ndarray:
+    """An action as float64. Values out of range pass, for the controller to clip."""
+    try:
+        values = np.asarray(action, np.float64)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"An action must be an array of numbers in {space}: {error}") from error
+    if values.shape != space.shape:
+        raise InputError(f"An action must have shape {space.shape}, not {values.shape}. Valid: {space}.")
+    if not np.isfinite(values).all():
+        raise InputError(f"An action must be finite, not {values.tolist()}: it has NaN or inf. Valid: {space}.")
+    return values

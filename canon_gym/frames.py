@@ -1,0 +1,74 @@
+"""What cameras give: pictures, labels and depth, and their names in an observation."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array or a torch tensor."""
+
+Frame: TypeAlias = dict[str, Array]
+"""Upright arrays by channel, with any leading axes. Only the channels that were asked for are present.
+
+"image"   (..., H, W, 3) uint8
+"labels"  (..., H, W) uint8, a `Label` per pixel centre
+"depth"   (..., H, W) float32, metres along the optical axis
+"parts"   (..., H, W) uint8: the labels, with the tabletop told apart as `TABLE`
+"""
+
+
+class Label(IntEnum):
+    BACKGROUND = 0
+    ARM = 1
+    GRIPPER = 2
+    TARGET = 3
+
+
+TABLE = 4
+
+PARTS: dict[str, tuple[int, ...]] = {
+    "target": (Label.TARGET,),
+    "table": (TABLE,),
+    "robot": (Label.ARM, Label.GRIPPER),
+}
+"""The parts of a scene that a shift can name."""
+
+
+def labels_of(parts: Array) -> Array:
+    """Count the tabletop as background."""
+    return parts & 3
+
+
+def is_robot(labels: Array) -> Array:
+    return (labels == int(Label.ARM)) | (labels == int(Label.GRIPPER))
+
+
+def is_target(labels: Array) -> Array:
+    return labels == int(Label.TARGET)
+
+
+def to_observation(frame: Frame, cameras: Sequence[str], axis: int = 0) -> dict[str, Array]:
+    """Split the camera axis of a frame into `<camera>_<channel>` entries."""
+    before = (slice(None),) * axis
+    return {
+        f"{camera}_{channel}": values[(*before, index)]
+        for channel, values in frame.items()
+        for index, camera in enumerate(cameras)
+    }
+
+
+def from_observation(
+    observation: Mapping[str, Array], cameras: Sequence[str], channels: Iterable[str], axis: int = 0
+) -> Frame:
+    """The inverse of `to_observation`."""
+    return {
+        channel: np.stack([observation[f"{camera}_{channel}"] for camera in cameras], axis)
+        for channel in channels
+    }
+
+
+def stack(items: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    """Stack frames or observations along a new first axis."""
+    return {key: np.stack([item[key] for item in items]) for key in items[0]}

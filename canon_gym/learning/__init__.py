@@ -1,0 +1,1 @@
+"""What every learned model shares: its checkpoint format, its device, and the training loop."""

@@ -1,0 +1,73 @@
+"""A checkpoint is a folder with `config.json` and `model.safetensors`. Opening one runs no code from it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import safetensors.torch
+from torch import nn
+
+from canon_gym.errors import InputError
+from canon_gym.files import refuse_existing, staged
+
+FORMAT = 1
+BUNDLED = Path(__file__).parents[1] / "weights"
+"""Holds `<scene>/<name>` checkpoints."""
+_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def save(folder: Path, kind: str, config: dict[str, Any], module: nn.Module) -> None:
+    refuse_existing(folder)
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
+    with staged(folder) as scratch:
+        scratch.mkdir()
+        (scratch / _CONFIG).write_text(json.dumps({"format": FORMAT, "kind": kind, **config}, indent=1) + "\n")
+        (scratch / _WEIGHTS).write_bytes(safetensors.torch.save(tensors))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    config: dict[str, Any]
+    weights: bytes
+
+    @classmethod
+    def open(cls, folder: Path, *kinds: str) -> "Checkpoint":
+        try:
+            config, weights = json.loads((folder / _CONFIG).read_bytes()), (folder / _WEIGHTS).read_bytes()
+            version, kind = int(config["format"]), config["kind"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{folder} is not a checkpoint: a folder with the {_CONFIG} and {_WEIGHTS} that "
+                f"`canon-gym train` writes ({type(error).__name__}: {error})."
+            ) from error
+        if version > FORMAT:
+            raise InputError(f"{folder} has checkpoint format {version}, newer than {FORMAT}. Upgrade canon_gym.")
+        if kind not in kinds:
+            raise InputError(f"{folder} holds a {kind} checkpoint, and a {' or '.join(kinds)} one is needed here.")
+        return cls(folder, config, weights)
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self.config:
+            raise InputError(f"{self.folder / _CONFIG} lacks {key!r}. Restore the file, or train again.")
+        return self.config[key]
+
+    @property
+    def sha256(self) -> str:
+        """Of the weights' file, as `sha256sum` prints it."""
+        return hashlib.sha256(self.weights).hexdigest()
+
+    def restore(self, module: Module) -> Module:
+        """Load every tensor, normalization statistics included, or refuse."""
+        try:
+            module.load_state_dict(safetensors.torch.load(self.weights))
+        except (safetensors.SafetensorError, RuntimeError) as error:
+            raise InputError(
+                f"{self.folder / _WEIGHTS} is damaged or does not fit its {_CONFIG}. Copy it again, or train "
+                f"again. {error}"
+            ) from error
+        return module.eval().requires_grad_(False)

@@ -1,0 +1,25 @@
+"""The colour shift."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from canon_gym.errors import one_of
+from canon_gym.frames import PARTS
+from canon_gym.ood_variants.colours import Colour, as_colour
+from canon_gym.ood_variants.shift import Scene
+
+
+@dataclass(frozen=True)
+class Recolor:
+    """Paint the "target", the "table" top or the "robot" in one flat colour. The surface keeps its gloss."""
+
+    part: str
+    color: Colour | str
+
+    def __post_init__(self) -> None:
+        one_of("part", self.part, PARTS)
+        object.__setattr__(self, "color", as_colour(self.color))
+
+    def apply(self, scene: Scene, rng: np.random.Generator) -> None:
+        scene.paint(self.part, as_colour(self.color))

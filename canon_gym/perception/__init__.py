@@ -1,0 +1,1 @@
+"""Labels and depth from pixels, and the `Canonicalizer` that turns them into a view."""

@@ -1,0 +1,64 @@
+"""The segmenter's training frames: the ID scene under expert, clumsy and aimless motion."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import count
+
+import numpy as np
+
+from canon_gym.envs.pool import map_episodes
+from canon_gym.envs.task_env import TaskEnv
+from canon_gym.envs.tasks import Task
+from canon_gym.frames import Frame
+from canon_gym.perception.augment import REGIONS
+from canon_gym.progress import track
+from canon_gym.seeding import Stream, stream, training_seed
+
+_PER_EPISODE = 24
+_FINE = 4
+"""Colour samples lie on a grid this many times finer than the pixels."""
+
+
+def gather(task: Task, cameras: Sequence[str], size: int, renderer: str | None, frames: int, seed: int) -> Frame:
+    """At least `frames` pictures: "image", "labels", "depth", and "coverage" (regions, H, W) of 255."""
+
+    def make() -> TaskEnv:
+        return TaskEnv(task, channels=(), cameras=cameras, image_size=size, renderer=renderer)
+
+    batch = _PER_EPISODE * len(cameras)
+    episodes = -(-frames // batch)
+    data: Frame = {}
+    with closing(map_episodes(make, _episode, (training_seed(seed, index) for index in count()))) as results:
+        for index in track(range(episodes), "Rendering ID frames"):
+            for channel, values in next(results).items():
+                if channel not in data:
+                    data[channel] = np.empty((episodes * batch, *values.shape[1:]), values.dtype)
+                data[channel][index * batch : (index + 1) * batch] = values
+    return data
+
+
+def _episode(env: TaskEnv, seed: int) -> Frame:
+    """Success does not end it, so that the target is also seen carried, dropped and pushed about."""
+    rng = stream(seed, Stream.EXPLORATION)
+    env.reset(seed=seed)
+    clumsiness, drift = rng.choice([0.05, 0.15, 0.3]), np.zeros(env.action_space.shape)
+    steps = env.task.horizon * 2 // 5
+    wander_from = rng.integers(steps) if rng.random() < 0.4 else steps
+    chosen = set(rng.choice(steps, _PER_EPISODE, replace=False).tolist())
+    frames, done = [], False
+    for step in range(steps):
+        if step in chosen:
+            frames.append({**env.capture(["image", "labels", "depth"]), "coverage": _coverage(env)})
+        drift = 0.9 * drift + np.sqrt(1 - 0.9**2) * rng.standard_normal(drift.shape)
+        aimless = done or wander_from <= step < wander_from + steps // 2
+        done |= env.step(0.6 * drift if aimless else env.expert_action() + clumsiness * drift)[2]
+    return {channel: np.concatenate([frame[channel] for frame in frames]) for channel in frames[0]}
+
+
+def _coverage(env: TaskEnv) -> np.ndarray:
+    simulator = env.simulator
+    fine = _FINE if len(simulator.colour_samples) > 1 else 1
+    parts = simulator.capture(env.cameras, env.image_size * fine, ["parts"])["parts"]
+    samples = np.stack([parts[:, int(y * fine) :: fine, int(x * fine) :: fine] for x, y in simulator.colour_samples])
+    counts = np.stack([sum(samples == part for part in region).sum(axis=0) for region in REGIONS], axis=1)  # type: ignore[attr-defined]
+    return (counts * 255 // len(samples)).astype(np.uint8)

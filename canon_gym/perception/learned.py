@@ -1,0 +1,72 @@
+"""The compact segmenter with its depth head, from a checkpoint."""
+
+from collections.abc import Collection, Hashable, Sequence
+from pathlib import Path
+
+import torch
+from torch.nn import functional as F
+
+from canon_gym.envs.tasks import Task
+from canon_gym.errors import InputError
+from canon_gym.frames import Array, Frame
+from canon_gym.learning.checkpoint import BUNDLED, Checkpoint
+from canon_gym.learning.runtime import at_most_threads, pick_device, seeded
+from canon_gym.perception.network import UNet, labels_from
+
+KIND = "segmenter"
+_CPU_BATCH = 8
+"""Images per thread and pass. More fall out of the cache, and run slower."""
+
+
+class LearnedPerception:
+    """A `Source`. It works at its own resolution, and refuses scenes and cameras that it never saw."""
+
+    tracks = False
+
+    def __init__(self, folder: Path | None, task: Task | None, cameras: Sequence[str], device: str) -> None:
+        """Without a `folder`, the task's bundled weights."""
+        self.name = "learned" if folder is None else str(folder.resolve())
+        if folder is None:
+            if task is None or not (folder := BUNDLED / task.scene / KIND).exists():
+                raise _refusal(f"No bundled segmenter knows {task.name if task else 'this env'}", task, cameras)
+        checkpoint = Checkpoint.open(folder, KIND)
+        if task is not None and task.scene not in checkpoint["scenes"]:
+            known = f"knows the scenes {checkpoint['scenes']}, not {task.scene!r}"
+            raise _refusal(f"The segmenter {self.name!r} {known}", task, cameras)
+        if unknown := [camera for camera in cameras if camera not in checkpoint["cameras"]]:
+            known = f"knows the cameras {checkpoint['cameras']}, not {unknown}"
+            raise _refusal(f"The segmenter {self.name!r} {known}", task, cameras)
+        self.sha256: str | None = checkpoint.sha256
+        self._size, self._device = (checkpoint["resolution"],) * 2, pick_device(device)
+        with seeded(0):
+            self._network = checkpoint.restore(UNet(checkpoint["widths"]))
+        self._network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def predict(
+        self, images: Array, channels: Collection[str], streams: Sequence[Hashable], first: Sequence[bool]
+    ) -> Frame:
+        is_tensor = isinstance(images, torch.Tensor)
+        pixels = images if is_tensor else torch.from_numpy(images.copy())
+        with at_most_threads(len(pixels) // 4):
+            batch = _CPU_BATCH * torch.get_num_threads() if self._device.type == "cpu" else 1024
+            outputs = torch.cat([self._forward(part) for part in pixels.to(self._device).split(batch)])
+            frame = {"labels": labels_from(outputs)} if "labels" in channels else {}
+            if "depth" in channels:
+                frame["depth"] = outputs[:, 3].exp()
+        return {name: values.to(images.device) if is_tensor else values.cpu().numpy() for name, values in frame.items()}
+
+    def _forward(self, images: torch.Tensor) -> torch.Tensor:
+        x, size = images.permute(0, 3, 1, 2) / 255, images.shape[1:3]
+        if size == self._size:
+            return self._network(x)
+        outputs = self._network(F.interpolate(x, self._size, mode="area" if size[0] > self._size[0] else "bilinear"))
+        return F.interpolate(outputs, size, mode="bilinear")
+
+
+def _refusal(reason: str, task: Task | None, cameras: Sequence[str]) -> InputError:
+    flags = "".join(f" --camera {camera}" for camera in cameras)
+    return InputError(
+        f"{reason}. Train one with `canon-gym train segmenter {task.name if task else 'TASK'}{flags} --out FOLDER` "
+        'and pass masks="FOLDER" (and depth="FOLDER"); or pass "sim" for the simulator\'s oracle, or your own model.'
+    )

@@ -1,0 +1,18 @@
+"""The losses of section IV-B of "Choose What to Observe"."""
+
+import torch
+from torch.nn import functional as F
+
+
+def mask_loss(logits: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
+    """BCE + 0.5 Dice over (N, classes, H, W). Dice is taken per picture, so a small target counts in full."""
+    truth, belief = masks.float(), logits.sigmoid()
+    dice = (2 * (belief * truth).sum((2, 3)) + 1) / (belief.sum((2, 3)) + truth.sum((2, 3)) + 1)
+    return F.binary_cross_entropy_with_logits(logits, truth) + 0.5 * (1 - dice).mean()
+
+
+def silog(log_depth: torch.Tensor, depth: torch.Tensor, where: torch.Tensor, focus: float = 0.85) -> torch.Tensor:
+    """The scale-invariant log loss over the pixels `where`, all (N, H, W). `focus` is its lambda."""
+    error, pixels = (log_depth - depth.log()) * where, where.sum((1, 2)).clamp(min=1)
+    square, mean = error.square().sum((1, 2)) / pixels, error.sum((1, 2)) / pixels
+    return (square - focus * mean.square()).clamp(min=1e-8).sqrt().mean()

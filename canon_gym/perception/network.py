@@ -1,0 +1,70 @@
+"""The compact U-Net. Its first layer halves the picture and its last unfolds it, so nothing runs at full size."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from canon_gym.frames import Label, is_robot, is_target
+
+WIDTHS = (24, 40, 64)
+
+
+class _Layer(nn.Module):
+    def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> None:
+        super().__init__()
+        self.convolution = nn.Conv2d(inputs, outputs, size, stride, padding=1)
+        self.norm: nn.BatchNorm2d | None = None
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.convolution(x)
+        return (x if self.norm is None else self.norm(x)).relu_()
+
+
+class UNet(nn.Module):
+    """(N, 3, H, W) from 0 to 1, to (N, 4, H, W): the logits of robot, gripper and target, and log depth."""
+
+    def __init__(self, widths: Sequence[int] = WIDTHS) -> None:
+        super().__init__()
+        fine, middle, coarse = widths
+        self.down = nn.ModuleList(
+            [
+                nn.Sequential(_Layer(3, fine, 4, 2), _Layer(fine, fine)),
+                nn.Sequential(_Layer(fine, middle, 3, 2), _Layer(middle, middle)),
+                nn.Sequential(_Layer(middle, coarse, 3, 2), _Layer(coarse, coarse), _Layer(coarse, coarse)),
+            ]
+        )
+        self.narrow = nn.ModuleList([nn.Conv2d(coarse, middle, 1), nn.Conv2d(middle, fine, 1)])
+        self.up = nn.ModuleList([_Layer(middle, middle), _Layer(fine, fine)])
+        self.head = nn.Conv2d(fine, 4 * 2 * 2, 3, padding=1)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        x, skips = images * 2 - 1, []
+        for layers in self.down:
+            skips.append(x := layers(x))
+        for narrow, up, skip in zip(self.narrow, self.up, skips[-2::-1], strict=True):
+            x = up(skip + F.interpolate(narrow(x), skip.shape[2:]))
+        return F.pixel_shuffle(self.head(x), 2)
+
+    def add_norms(self) -> None:
+        """Batch normalization, for training only."""
+        for layer in [m for m in self.modules() if isinstance(m, _Layer)]:
+            layer.norm = nn.BatchNorm2d(layer.convolution.out_channels)
+
+    def fold_norms(self) -> None:
+        for layer in [m for m in self.modules() if isinstance(m, _Layer)]:
+            if layer.norm is not None:
+                layer.convolution, layer.norm = fuse_conv_bn_eval(layer.convolution, layer.norm), None
+
+
+def masks_of(labels: torch.Tensor) -> torch.Tensor:
+    """The (N, 3, H, W) truth for the three logits."""
+    return torch.stack([is_robot(labels), labels == int(Label.GRIPPER), is_target(labels)], dim=1)
+
+
+def labels_from(outputs: torch.Tensor) -> torch.Tensor:
+    """The inverse. The gripper is a part of the robot, so that their seam leaves no hole; the target wins."""
+    robot, gripper, target = (outputs[:, :3] > 0).to(torch.uint8).unbind(dim=1)
+    return torch.maximum(robot + robot * gripper, target * int(Label.TARGET))

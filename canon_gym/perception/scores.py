@@ -1,0 +1,18 @@
+"""Mask IoU against the simulator, pooled over pixels: over frames, overlaps and unions are summed."""
+
+import numpy as np
+
+from canon_gym.frames import is_robot, is_target
+
+MASKS = {"robot": is_robot, "target": is_target}
+
+
+def overlaps(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Pixel counts, (masks, 2): the intersection and the union. They add up across frames."""
+    pairs = [(mask(predicted), mask(truth)) for mask in MASKS.values()]
+    return np.array([[np.count_nonzero(a & b), np.count_nonzero(a | b)] for a, b in pairs])
+
+
+def iou(counts: np.ndarray) -> dict[str, float | None]:
+    """None for a mask that was neither there nor predicted."""
+    return {name: both / either if either else None for name, (both, either) in zip(MASKS, counts.tolist(), strict=True)}

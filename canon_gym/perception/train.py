@@ -1,0 +1,79 @@
+"""Train the compact segmenter and its depth head, on ID frames alone."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from canon_gym.envs.task_env import IMAGE_SIZE, camera_names
+from canon_gym.envs.tasks import Task
+from canon_gym.errors import whole_number
+from canon_gym.files import refuse_existing
+from canon_gym.frames import Frame, Label, is_target
+from canon_gym.learning import checkpoint
+from canon_gym.learning.loop import Budget, fit
+from canon_gym.learning.runtime import pick_device, seeded
+from canon_gym.perception.augment import augment
+from canon_gym.perception.examples import gather
+from canon_gym.perception.learned import KIND
+from canon_gym.perception.losses import mask_loss, silog
+from canon_gym.perception.network import WIDTHS, UNet, masks_of
+
+BUDGET = Budget(steps=3000, batch_size=16, learning_rate=6e-3)
+FRAMES = 6000
+MAX_FRAMES = 100_000
+"""They are held in memory, at 85 kB each."""
+
+
+def train_segmenter(
+    task: Task,
+    out: Path,
+    *,
+    cameras: Sequence[str] | None = None,
+    renderer: str | None = None,
+    frames: int = FRAMES,
+    budget: Budget = BUDGET,
+    seed: int = 0,
+    device: str = "auto",
+) -> float:
+    """Write a checkpoint folder for `masks=` and `depth=`, and return the final loss."""
+    refuse_existing(out)
+    cameras, where = camera_names(task, cameras), pick_device(device)
+    data = gather(task, cameras, IMAGE_SIZE, renderer, whole_number("frames", frames, 1, MAX_FRAMES), seed)
+    network, loss = fit_segmenter(data, budget, seed, where)
+    config = {
+        "scenes": [task.scene],
+        "cameras": cameras,
+        "labels": [label.name.lower() for label in Label],
+        "resolution": IMAGE_SIZE,
+        "widths": WIDTHS,
+        "training": {"variant": "ID", "frames": len(data["image"]), "seed": seed, **asdict(budget)},
+    }
+    checkpoint.save(out, KIND, config, network)
+    return loss
+
+
+def fit_segmenter(data: Frame, budget: Budget, seed: int, device: torch.device) -> tuple[UNet, float]:
+    images, labels, depth, coverage = (
+        torch.from_numpy(data[channel]).to(device) for channel in ("image", "labels", "depth", "coverage")
+    )
+
+    def loss() -> torch.Tensor:
+        batch = torch.randint(len(images), (budget.batch_size,), device=device)
+        pictures = augment(images[batch].permute(0, 3, 1, 2) / 255, coverage[batch] / 255)
+        with torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda", cache_enabled=False):
+            outputs = network(pictures.contiguous(memory_format=torch.channels_last))
+        logits, log_depth, truth = outputs[:, :3].float(), outputs[:, 3].float(), labels[batch]
+        # L1 reads only the differences in depth within the target, so those get a term of their own.
+        whole = silog(log_depth, depth[batch], torch.ones_like(truth))
+        relief = silog(log_depth, depth[batch], is_target(truth), focus=1.0)
+        return mask_loss(logits, masks_of(truth)) + 0.05 * whole + 0.5 * relief
+
+    with seeded(seed, device):
+        network = UNet(WIDTHS)
+        network.add_norms()
+        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        final = fit(network, loss, budget, "Training the segmenter")
+    network.fold_norms()
+    return network, final

@@ -1,0 +1,39 @@
+"""What the evaluator asks of a policy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Turn(NamedTuple):
+    """Whose observation a row of a batch is. `step == 0` starts an episode in that slot."""
+
+    slot: int
+    seed: int
+    step: int
+    instruction: str
+
+
+@dataclass(kw_only=True, eq=False)
+class Policy:
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """What it was trained on, where that is known: view, masks, depth, cameras, image_size, renderer."""
+    about: dict[str, Any] = field(default_factory=dict)
+    """For the record."""
+    blind: bool = False
+    """It reads `state` alone, so nothing is drawn for it."""
+    max_slots: int | None = None
+    """How many episodes it can play at a time."""
+
+    def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[Any]:
+        """For each row, an action (A,), a chunk (T, A) to be played whole, or the exception that it raised."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release connections."""
+
+
+class Expert(Policy):
+    """Stands for the task's scripted expert, which reads the true state and so runs beside the simulator."""

@@ -1,0 +1,1 @@
+"""A compiled CPU renderer that follows fixed-function OpenGL: triangles and poses in; pixels out."""

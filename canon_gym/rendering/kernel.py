@@ -1,0 +1,76 @@
+"""The settings and three-vector arithmetic of the compiled code. Vectors are tuples, held in registers."""
+
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+
+Vector: TypeAlias = tuple[Any, Any, Any]
+
+# Kernels allocate nothing, so they run without Numba's reference counting, which costs an atomic
+# operation per array per call. Reordering sums (fastmath) would open cracks between triangles.
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+inline = numba.njit(error_model="numpy", _nrt=False, forceinline=True)
+
+
+@inline
+def dot(a: Vector, b: Vector) -> Any:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inline
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@inline
+def add(a: Vector, b: Vector) -> Vector:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@inline
+def subtract(a: Vector, b: Vector) -> Vector:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+@inline
+def multiply(a: Vector, b: Vector) -> Vector:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@inline
+def scale(a: Vector, factor: Any) -> Vector:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+@inline
+def unit(a: Vector) -> Vector:
+    return scale(a, 1 / np.sqrt(dot(a, a)))
+
+
+@inline
+def mix(rows: tuple[Vector, Vector, Vector], weights: Vector) -> Vector:
+    return add(add(scale(rows[0], weights[0]), scale(rows[1], weights[1])), scale(rows[2], weights[2]))
+
+
+@inline
+def vector(values: np.ndarray, start: int = 0) -> Vector:
+    return np.float64(values[start]), np.float64(values[start + 1]), np.float64(values[start + 2])
+
+
+@inline
+def rotate(matrix: np.ndarray, v: Vector) -> Vector:
+    return dot(vector(matrix[0]), v), dot(vector(matrix[1]), v), dot(vector(matrix[2]), v)
+
+
+@inline
+def transform(matrix: np.ndarray, point: Vector) -> Vector:
+    """Apply a (3, 4) affine matrix."""
+    return add(rotate(matrix, point), vector(matrix[:, 3]))
+
+
+@inline
+def clamp(value: Any, low: Any, high: Any) -> Any:
+    """NaN becomes `low`, so that a clamped index is always safe."""
+    value = value if value > low else low
+    return value if value < high else high

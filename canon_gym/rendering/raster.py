@@ -1,0 +1,167 @@
+"""Visibility: which triangle is nearest at each sample of each pixel.
+
+Triangles stay in homogeneous pixel coordinates (x * depth, y * depth, depth). Their edge equations hold even
+where a corner is behind the camera, so clipping at the near plane is a test on each sample's depth.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from canon_gym.rendering.geometry import CLUSTER, Geometry
+from canon_gym.rendering.kernel import Vector, add, cross, dot, inline, kernel, mix, scale, subtract, vector
+
+TRIANGLE_BITS = 21
+"""A hit is `(instance + 1) << TRIANGLE_BITS | triangle of its mesh`, and 0 where nothing is seen."""
+MAX_INSTANCES = 2 ** (31 - TRIANGLE_BITS) - 1
+
+# Rows of the per-cluster scratch array, after the nine corner coordinates.
+_LEFT, _RIGHT, _TOP, _BOTTOM, _SAMPLES = range(9, 14)
+SCRATCH_SHAPE = (14, CLUSTER)
+
+
+@inline
+def edges(a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector, Vector]:
+    """Each one's dot product with (x, y, 1) is proportional to the weight of the opposite corner."""
+    return cross(c, b), cross(a, c), cross(b, a)
+
+
+@kernel
+def rasterize(
+    geometry: Geometry,
+    meshes: np.ndarray,
+    to_pixels: np.ndarray,
+    instances: np.ndarray,
+    samples: np.ndarray,
+    near: float,
+    nearness: np.ndarray,
+    hits: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Draw `instances` into `nearness` (1 / depth) and `hits`, both (samples, H, W).
+
+    `meshes[i]` is instance i's mesh and `to_pixels[i]` its (3, 4) projection. `samples` is (samples, 2):
+    places within a pixel.
+    """
+    _, height, width = hits.shape
+    for instance in instances:
+        matrix = to_pixels[instance]
+        x, y, z, shift = vector(matrix[0]), vector(matrix[1]), vector(matrix[2]), vector(matrix[:, 3])
+        eye = scale(mix(edges(x, y, z), shift), 1 / dot(x, cross(y, z)))
+        frustum = (
+            _plane(z, shift[2] - near),
+            _plane(x, shift[0]),
+            _plane(y, shift[1]),
+            _plane(subtract(scale(z, width), x), shift[2] * width - shift[0]),
+            _plane(subtract(scale(z, height), y), shift[2] * height - shift[1]),
+        )
+        first = geometry.starts[meshes[instance]]
+        for cluster in range(first, geometry.starts[meshes[instance] + 1]):
+            if _unseen(geometry.bounds[cluster], frustum, eye):
+                continue
+            _project(geometry.corners[cluster], matrix, samples, near, width, height, scratch)
+            for lane in range(CLUSTER):
+                if scratch[_SAMPLES, lane] != 0:
+                    hit = ((instance + 1) << TRIANGLE_BITS) + (cluster - first) * CLUSTER + lane
+                    _fill(scratch[:, lane], hit, samples, near, nearness, hits)
+
+
+@inline
+def _plane(normal: Vector, offset: float) -> tuple[Vector, float]:
+    length = np.sqrt(dot(normal, normal))
+    return scale(normal, 1 / length), offset / length
+
+
+@inline
+def _unseen(bounds: np.ndarray, frustum: Any, eye: Vector) -> bool:
+    """Whether a cluster is out of view, or faces away as a whole."""
+    centre, radius = vector(bounds), bounds[3]
+    outside = False
+    for normal, offset in frustum:
+        outside |= dot(normal, centre) + offset < -radius
+    if outside:
+        return True
+    sight = subtract(centre, eye)
+    return dot(sight, vector(bounds, 4)) >= bounds[7] * np.sqrt(dot(sight, sight)) + radius * (1 + bounds[7])
+
+
+@kernel
+def _project(
+    corners: np.ndarray, matrix: np.ndarray, samples: np.ndarray, near: float, width: int, height: int, out: Any
+) -> None:
+    """Transform a cluster and bound its triangles, in loops without branches that compile to SIMD.
+
+    Most triangles are smaller than a pixel: row `_SAMPLES` gets a bit for each sample that one may cover.
+    """
+    f = np.float32
+    lanes = out.shape[1]
+    for axis in range(3):
+        mx, my, mz, shift = f(matrix[axis, 0]), f(matrix[axis, 1]), f(matrix[axis, 2]), f(matrix[axis, 3])
+        for row in range(0, 9, 3):
+            xs, ys, zs, result = corners[row], corners[row + 1], corners[row + 2], out[row + axis]
+            for i in range(lanes):
+                result[i] = mx * xs[i] + my * ys[i] + mz * zs[i] + shift
+    for axis, limit in ((0, f(width)), (1, f(height))):
+        a, b, c, az, bz, cz = out[axis], out[3 + axis], out[6 + axis], out[2], out[5], out[8]
+        low, high = out[_LEFT + 2 * axis], out[_RIGHT + 2 * axis]
+        for i in range(lanes):
+            pa, pb, pc = a[i] / az[i], b[i] / bz[i], c[i] / cz[i]
+            # A corner behind the camera has no place in the picture: the edges alone bound that triangle.
+            ahead = (az[i] > 0) & (bz[i] > 0) & (cz[i] > 0)
+            low[i] = _larger(_smaller(_smaller(pa, pb), pc) - f(1e-3), f(0)) if ahead else f(0)
+            high[i] = _smaller(_larger(_larger(pa, pb), pc) + f(1e-3), limit) if ahead else limit
+    left, right, top, bottom, covered = out[_LEFT], out[_RIGHT], out[_TOP], out[_BOTTOM], out[_SAMPLES]
+    for i in range(lanes):
+        covered[i] = 0
+    for sample in range(len(samples)):
+        x, y, bit = f(samples[sample, 0]), f(samples[sample, 1]), f(1 << sample)
+        for i in range(lanes):
+            inside = (np.ceil(left[i] - x) <= right[i] - x) & (np.ceil(top[i] - y) <= bottom[i] - y)
+            covered[i] += bit if inside & (_larger(_larger(az[i], bz[i]), cz[i]) >= f(near)) else f(0)
+
+
+@inline
+def _smaller(a: Any, b: Any) -> Any:
+    return a if a < b else b
+
+
+@inline
+def _larger(a: Any, b: Any) -> Any:
+    return a if a > b else b
+
+
+@inline
+def _fill(
+    triangle: np.ndarray, hit: int, samples: np.ndarray, near: float, nearness: np.ndarray, hits: np.ndarray
+) -> None:
+    corner = vector(triangle)
+    sides = edges(corner, vector(triangle, 3), vector(triangle, 6))
+    volume = dot(corner, sides[0])
+    if not volume > 0:
+        return
+    slope = scale(add(add(sides[0], sides[1]), sides[2]), 1 / volume)
+    nearest = np.float32(1 / near)
+    covered = int(triangle[_SAMPLES])
+    for sample in range(len(samples)):
+        if not covered >> sample & 1:
+            continue
+        dx, dy = samples[sample, 0], samples[sample, 1]
+        left, right = np.ceil(triangle[_LEFT] - dx), np.floor(triangle[_RIGHT] - dx) + 1
+        for row in range(int(np.ceil(triangle[_TOP] - dy)), int(np.floor(triangle[_BOTTOM] - dy)) + 1):
+            y, start, stop = row + dy, left, right
+            for side in sides:
+                # Two triangles that share a side compute the same crossing, so no sample falls between.
+                rest = side[1] * y + side[2]
+                crossing = np.ceil(-rest / side[0] - dx)
+                start = _larger(crossing, start) if side[0] > 0 else start
+                stop = _smaller(crossing, stop) if side[0] < 0 else stop
+                stop = left if (side[0] == 0) & (rest < 0) else stop
+            if start >= stop:
+                continue
+            base = slope[0] * dx + slope[1] * y + slope[2]
+            depths, owners = nearness[sample, row], hits[sample, row]
+            for column in range(np.uint64(start), np.uint64(stop)):
+                value = np.float32(base + slope[0] * np.int32(column))
+                if (value >= depths[column]) & (value <= nearest):
+                    depths[column] = value
+                    owners[column] = hit

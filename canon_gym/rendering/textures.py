@@ -1,0 +1,111 @@
+"""Mipmapped textures and their trilinear lookup. A texel is a uint32, red in its low byte."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from canon_gym.rendering.kernel import Vector, clamp, inline
+
+MAX_LEVELS = 16
+
+
+class Textures(NamedTuple):
+    texels: np.ndarray
+    levels: np.ndarray
+    """(textures, MAX_LEVELS, 4): each level's first texel, width, height, and the stride between faces."""
+
+
+def pack(textures: Sequence[np.ndarray]) -> Textures:
+    """Each texture is (faces, H, W, 3) uint8, with one face or a cube's six."""
+    texels, used = [np.zeros(0, np.uint32)], 0
+    levels = np.zeros((len(textures), MAX_LEVELS, 4), np.int64)
+    for index, texture in enumerate(textures):
+        faces = [Image.fromarray(face) for face in texture]
+        for level in range(MAX_LEVELS):
+            width, height = faces[0].size
+            levels[index, level] = used, width, height, width * height * (len(faces) > 1)
+            texels += [np.frombuffer(face.tobytes("raw", "RGBX"), "<u4") for face in faces]
+            used += width * height * len(faces)
+            half = max(width // 2, 1), max(height // 2, 1)
+            faces = [face.resize(half, Image.Resampling.BOX) for face in faces]
+    return Textures(np.concatenate(texels), levels)
+
+
+@inline
+def _blend(a: int, b: int, weight: int) -> int:
+    """Mix all three colours of two spread texels at once; `weight` is of 256."""
+    return ((a * (256 - weight) + b * weight + 0x008000800080) >> 8) & 0x00FF00FF00FF
+
+
+@inline
+def _spread(texel: Any) -> int:
+    """Give each byte 16 bits: red, blue, green."""
+    value = np.int64(texel)
+    return int((value & 0xFF00FF) | ((value & 0xFF00) << 24))
+
+
+@inline
+def _neighbours(coordinate: float, size: int, repeat: bool) -> tuple[int, int, int]:
+    fixed = int(coordinate * size * 256) - 128
+    low = fixed >> 8
+    high = low + 1
+    if low < 0:
+        low = size - 1 if repeat else 0
+    if high >= size:
+        high = 0 if repeat else size - 1
+    return low, high, fixed & 255
+
+
+@inline
+def _bilinear(texels: np.ndarray, level: np.ndarray, face: int, u: float, v: float, repeat: bool) -> int:
+    left, right, across = _neighbours(u, level[1], repeat)
+    top, bottom, down = _neighbours(v, level[2], repeat)
+    upper = level[0] + face * level[3] + top * level[1]
+    lower = upper + (bottom - top) * level[1]
+    a, b = texels[np.uint64(upper + left)], texels[np.uint64(upper + right)]
+    c, d = texels[np.uint64(lower + left)], texels[np.uint64(lower + right)]
+    return _blend(_blend(_spread(a), _spread(b), across), _blend(_spread(c), _spread(d), across), down)
+
+
+@inline
+def _on_face(direction: Vector, face: int) -> tuple[float, float]:
+    """OpenGL's cube-map coordinates."""
+    x, y, z = direction
+    if face < 2:
+        half = 0.5 / x
+        u, v = -z * half, -y * abs(half)
+    elif face < 4:
+        half = 0.5 / y
+        u, v = x * abs(half), z * half
+    else:
+        half = 0.5 / z
+        u, v = x * half, -y * abs(half)
+    return u + 0.5, v + 0.5
+
+
+@inline
+def sample(textures: Textures, index: int, cube: bool, at: Vector, right: Vector, below: Vector) -> Vector:
+    """The colour, 0 to 255, at a pixel whose neighbours' texture coordinates are `right` and `below`."""
+    levels, face = textures.levels[index], 0
+    if cube:
+        x, y, z = abs(at[0]), abs(at[1]), abs(at[2])
+        face = int(at[0] < 0) if x >= y and x >= z else 2 + int(at[1] < 0) if y >= z else 4 + int(at[2] < 0)
+        (u, v), (u1, v1), (u2, v2) = _on_face(at, face), _on_face(right, face), _on_face(below, face)
+    else:
+        (u, v), (u1, v1), (u2, v2) = at[:2], right[:2], below[:2]
+    width, height = levels[0, 1], levels[0, 2]
+    footprint = max(
+        ((u1 - u) * width) ** 2 + ((v1 - v) * height) ** 2, ((u2 - u) * width) ** 2 + ((v2 - v) * height) ** 2
+    )
+    # A float's bits are its logarithm, to within 0.09: here half of it, in 256ths of a level.
+    detail = clamp((np.float64(footprint).view(np.int64) >> 45) - 1023 * 128, 0, (MAX_LEVELS - 2) * 256)
+    if not cube:
+        u, v = u - np.floor(u), v - np.floor(v)
+    u, v = clamp(u, 0.0, 1.0), clamp(v, 0.0, 1.0)
+    texel = _bilinear(textures.texels, levels[detail >> 8], face, u, v, not cube)
+    if detail & 255:
+        coarse = _bilinear(textures.texels, levels[(detail >> 8) + 1], face, u, v, not cube)
+        texel = _blend(texel, coarse, detail & 255)
+    return float(texel & 255), float(texel >> 32), float((texel >> 16) & 255)

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from canon_gym.datasets.collect import collect
-from canon_gym.envs.tasks import Task
+from canon_gym.envs.task import Task
 from canon_gym.learning.checkpoint import BUNDLED
 from canon_gym.learning.loop import Budget
 from canon_gym.perception.train import train_segmenter
@@ -13,8 +13,8 @@ from canon_gym.policies.train import train_policy
 
 SEGMENTER_FRAMES = 24_000
 SEGMENTER = Budget(steps=30_000, batch_size=128, learning_rate=6e-3)
-DEMONSTRATIONS = 400
-POLICY = Budget(steps=10_000, batch_size=256, learning_rate=2e-3)
+DEMONSTRATIONS = 300
+POLICY = Budget(steps=4000, batch_size=64, learning_rate=2e-3)
 """Every policy gets the same demonstrations and this same budget."""
 POLICY_VIEWS = ("rgb", "l0", "l1", "blind")
 
@@ -25,7 +25,9 @@ def remake(task: Task, device: str = "auto") -> Iterator[Path]:
     if not segmenter.exists():
         train_segmenter(task, segmenter, frames=SEGMENTER_FRAMES, budget=SEGMENTER, device=device)
         yield segmenter
-    missing = {view: out for view in POLICY_VIEWS if not (out := BUNDLED / task.scene / f"fmp-{view}").exists()}
+    missing = {
+        view: out for view in POLICY_VIEWS if not (out := BUNDLED / task.scene / f"fmp-{view}").exists()
+    }
     if not missing:
         return
     with TemporaryDirectory() as scratch:

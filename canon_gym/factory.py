@@ -41,7 +41,13 @@ class _Recipe:
         self._options = {"cameras": camera_names(self._task, cameras), **options}
         # Built first, so that a camera that does not exist is told from one that the segmenter never saw.
         self._first: TaskEnv | None = TaskEnv(self._task, **self._options)
-        self.view: dict[str, Any] = {"view": view, "masks": masks, "depth": depth, "palette": palette, "device": device}
+        self.view: dict[str, Any] = {
+            "view": view,
+            "masks": masks,
+            "depth": depth,
+            "palette": palette,
+            "device": device,
+        }
         self.canonicalizer = Canonicalizer(**self.view, cameras=self._options["cameras"], task=self._task)
 
     def shifted_env(self) -> gym.Env:
@@ -70,6 +76,8 @@ def make_vector_env(
     whole_number("num_envs", num_envs, 1, MAX_ENVS)
     recipe = _Recipe(task, variant, **keywords)
     envs = ThreadedVectorEnv(
-        [lambda: TimeLimit(OrderEnforcing(recipe.shifted_env()), max_episode_steps)] * num_envs, autoreset_mode
+        [lambda: TimeLimit(OrderEnforcing(recipe.shifted_env()), max_episode_steps)] * num_envs,
+        autoreset_mode,
+        TASKS[task].threads,
     )
     return envs if recipe.view["view"] == "rgb" else VectorCanonicalize(envs, recipe.canonicalizer)

@@ -5,8 +5,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import TypeVar
 
+from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv
 
 Item = TypeVar("Item")
@@ -21,9 +23,13 @@ def usable_cores() -> int:
 
 
 def map_episodes(
-    make: Callable[[], TaskEnv], play: Callable[[TaskEnv, Item], Result], items: Iterable[Item]
+    task: Task, make: Callable[[], TaskEnv], play: Callable[[TaskEnv, Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
     """Yield `play(env, item)` in order, with an env per thread and few results held at a time."""
+    if not task.threads:
+        with closing(make()) as env:
+            yield from (play(env, item) for item in items)
+        return
     local, building = threading.local(), threading.Lock()
     envs: list[TaskEnv] = []
 

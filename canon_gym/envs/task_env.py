@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canon_gym.envs.simulator import Simulator
-from canon_gym.envs.tasks import Task
+from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Frame, Label, to_observation
 from canon_gym.ood_variants import as_shifts
@@ -49,7 +49,9 @@ class TaskEnv(gym.Env[dict[str, np.ndarray], np.ndarray]):
         render_mode: str | None = None,
     ) -> None:
         self.task, self.instruction = task, task.instruction
-        self.renderer = one_of("renderer", task.renderers[0] if renderer is None else renderer, task.renderers)
+        self.renderer = one_of(
+            "renderer", task.renderers[0] if renderer is None else renderer, task.renderers
+        )
         self.image_size = whole_number("image_size", image_size, *IMAGE_SIZES)
         self.cameras = camera_names(task, cameras)
         self._dense = one_of("reward", reward, ("sparse", "dense")) == "dense"
@@ -125,5 +127,7 @@ def checked_action(action: Any, space: gym.Space) -> np.ndarray:
     if values.shape != space.shape:
         raise InputError(f"An action must have shape {space.shape}, not {values.shape}. Valid: {space}.")
     if not np.isfinite(values).all():
-        raise InputError(f"An action must be finite, not {values.tolist()}: it has NaN or inf. Valid: {space}.")
+        raise InputError(
+            f"An action must be finite, not {values.tolist()}: it has NaN or inf. Valid: {space}."
+        )
     return values

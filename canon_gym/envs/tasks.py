@@ -1,59 +1,13 @@
 """The table of tasks, and the ids made from it. No simulator is imported here."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
-
 import gymnasium as gym
 
+from canon_gym.envs.robosuite import tasks as robosuite
+from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
-from canon_gym.ood_variants import Shift
-from canon_gym.ood_variants.presets import CUBE_COLOURS, TABLE_COLOURS, VARIANTS, presets
+from canon_gym.ood_variants.presets import VARIANTS
 
-
-@dataclass(frozen=True)
-class Task:
-    name: str
-    scene: str
-    """Tasks that differ only in their presets share a scene, and with it their data and weights."""
-    simulator: str
-    """`module:Class` of a `Simulator`."""
-    presets: Mapping[str, tuple[Shift, ...]]
-    instruction: str
-    horizon: int
-    cameras: tuple[str, ...]
-    renderers: tuple[str, ...]
-    """The default comes first."""
-    packages: tuple[str, ...]
-    """Whose versions decide the physics and the pixels."""
-
-    def env_id(self, variant: str) -> str:
-        return f"{self.name}-{variant}"
-
-    def versions(self) -> dict[str, str]:
-        from importlib.metadata import version
-
-        return {name: version(name) for name in ("canon_gym", "gymnasium", "numpy", "torch", *self.packages)}
-
-
-_LIFT: dict[str, Any] = {
-    "scene": "lift",
-    "simulator": "canon_gym.envs.robosuite.lift:Lift",
-    "instruction": "lift the cube",
-    "horizon": 200,
-    "cameras": ("agentview", "robot0_eye_in_hand"),
-    "renderers": ("fast", "native"),
-    "packages": ("robosuite", "mujoco", "numba"),
-}
-
-TASKS = {
-    task.name: task
-    for task in [
-        Task("CanonLift", presets=presets(CUBE_COLOURS, TABLE_COLOURS), **_LIFT),
-        Task("CanonLiftObj", presets=presets(CUBE_COLOURS), **_LIFT),
-        Task("CanonLiftBg", presets=presets(TABLE_COLOURS), **_LIFT),
-    ]
-}
+TASKS = {task.name: task for task in robosuite.TASKS}
 
 
 def lookup(name: str) -> tuple[Task, tuple[str, ...]]:

@@ -34,7 +34,10 @@ class _StepAhead(gym.Wrapper):
 
 
 class ThreadedVectorEnv(SyncVectorEnv):
-    def __init__(self, env_fns: Sequence[Callable[[], gym.Env]], autoreset_mode: AutoresetMode | str) -> None:
+    def __init__(
+        self, env_fns: Sequence[Callable[[], gym.Env]], autoreset_mode: AutoresetMode | str, threads: bool
+    ) -> None:
+        self._threads = threads
         self._ahead = [_StepAhead(make()) for make in env_fns]
         super().__init__([lambda env=env: env for env in self._ahead], autoreset_mode=autoreset_mode)  # type: ignore[misc]
         self._pool = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS))
@@ -43,7 +46,8 @@ class ThreadedVectorEnv(SyncVectorEnv):
         # Checked as a whole first, so that one bad action leaves every env where it was.
         actions = checked_action(actions, self.action_space)
         for env, action in zip(self._ahead, actions, strict=True):
-            env.begin(self._pool, action)
+            if self._threads:
+                env.begin(self._pool, action)
         return super().step(actions)
 
     def close_extras(self, **kwargs: Any) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from canon_gym.envs.tasks import Task, lookup
+from canon_gym.envs.task import Task
+from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of
 from canon_gym.frames import Array, Frame
 from canon_gym.perception.sources import ORACLE, Source, check_choice, open_source
@@ -62,7 +63,9 @@ class Canonicalizer:
     ) -> Frame:
         """The view's inputs. Of the simulator's truth, only what was asked for as an oracle passes."""
         if missing := [channel for channel in self.reads if channel not in frame]:
-            raise InputError(f"This view and perception read {list(self.reads)}, and the frame lacks {missing}.")
+            raise InputError(
+                f"This view and perception read {list(self.reads)}, and the frame lacks {missing}."
+            )
         seen = {channel: frame[channel] for channel in self.reads}
         for source in dict.fromkeys(self._sources.values()):
             images, rows = seen["image"], range(len(seen["image"]))

@@ -7,8 +7,8 @@ from itertools import count
 import numpy as np
 
 from canon_gym.envs.pool import map_episodes
+from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv
-from canon_gym.envs.tasks import Task
 from canon_gym.frames import Frame
 from canon_gym.perception.augment import REGIONS
 from canon_gym.progress import track
@@ -19,7 +19,9 @@ _FINE = 4
 """Colour samples lie on a grid this many times finer than the pixels."""
 
 
-def gather(task: Task, cameras: Sequence[str], size: int, renderer: str | None, frames: int, seed: int) -> Frame:
+def gather(
+    task: Task, cameras: Sequence[str], size: int, renderer: str | None, frames: int, seed: int
+) -> Frame:
     """At least `frames` pictures: "image", "labels", "depth", and "coverage" (regions, H, W) of 255."""
 
     def make() -> TaskEnv:
@@ -28,7 +30,9 @@ def gather(task: Task, cameras: Sequence[str], size: int, renderer: str | None, 
     batch = _PER_EPISODE * len(cameras)
     episodes = -(-frames // batch)
     data: Frame = {}
-    with closing(map_episodes(make, _episode, (training_seed(seed, index) for index in count()))) as results:
+    with closing(
+        map_episodes(task, make, _episode, (training_seed(seed, index) for index in count()))
+    ) as results:
         for index in track(range(episodes), "Rendering ID frames"):
             for channel, values in next(results).items():
                 if channel not in data:
@@ -59,6 +63,8 @@ def _coverage(env: TaskEnv) -> np.ndarray:
     simulator = env.simulator
     fine = _FINE if len(simulator.colour_samples) > 1 else 1
     parts = simulator.capture(env.cameras, env.image_size * fine, ["parts"])["parts"]
-    samples = np.stack([parts[:, int(y * fine) :: fine, int(x * fine) :: fine] for x, y in simulator.colour_samples])
+    samples = np.stack(
+        [parts[:, int(y * fine) :: fine, int(x * fine) :: fine] for x, y in simulator.colour_samples]
+    )
     counts = np.stack([sum(samples == part for part in region).sum(axis=0) for region in REGIONS], axis=1)  # type: ignore[attr-defined]
     return (counts * 255 // len(samples)).astype(np.uint8)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from array_api_compat import array_namespace, is_array_api_obj
 
-from canon_gym.envs.tasks import Task
+from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
 from canon_gym.frames import Array, Frame, Label
 
@@ -85,5 +85,7 @@ class _UserModel:
             return {"depth": xp.astype(values, xp.float32)}
         if not xp.isdtype(values.dtype, "integral") or xp.min(values) < 0 or xp.max(values) > int(max(Label)):
             meaning = ", ".join(f"{label.value} {label.name.lower()}" for label in Label)
-            raise InputError(f"{self.name} must return integer labels ({meaning}), not other {values.dtype} values.")
+            raise InputError(
+                f"{self.name} must return integer labels ({meaning}), not other {values.dtype} values."
+            )
         return {"labels": xp.astype(values, xp.uint8)}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
+from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import IMAGE_SIZE, camera_names
-from canon_gym.envs.tasks import Task
 from canon_gym.errors import whole_number
 from canon_gym.files import refuse_existing
 from canon_gym.frames import Frame, Label, is_target

@@ -71,7 +71,9 @@ class FlowNetwork(nn.Module):
         self.state_scale, self.action_scale = _Scale(shape.state), _Scale(shape.action)
         self.eyes = nn.ModuleList(_Keypoints(shape.channels, shape.keypoints) for _ in range(shape.cameras))
         self.condition = nn.Sequential(
-            nn.Linear(shape.cameras * shape.keypoints * 2 + shape.state, hidden), nn.SiLU(), nn.Linear(hidden, hidden)
+            nn.Linear(shape.cameras * shape.keypoints * 2 + shape.state, hidden),
+            nn.SiLU(),
+            nn.Linear(hidden, hidden),
         )
         self.embed = nn.Linear(flat + 1, hidden)
         self.blocks = nn.ModuleList(nn.Sequential(nn.SiLU(), nn.Linear(hidden, hidden)) for _ in range(2))
@@ -89,7 +91,9 @@ class FlowNetwork(nn.Module):
             hidden = hidden + block(hidden)
         return (self.head(hidden) - x) / (1 - time)
 
-    def loss(self, images: Sequence[torch.Tensor], state: torch.Tensor, chunks: torch.Tensor, draws: int = 4) -> torch.Tensor:
+    def loss(
+        self, images: Sequence[torch.Tensor], state: torch.Tensor, chunks: torch.Tensor, draws: int = 4
+    ) -> torch.Tensor:
         """Eq. 7 on straight paths, with several `draws` of noise and time for each costly encoding."""
         end = self.action_scale(chunks).flatten(1)
         start = torch.randn((draws, *end.shape), device=end.device)
@@ -98,7 +102,9 @@ class FlowNetwork(nn.Module):
         velocity = self.velocity(start.lerp(end, time), time, self.encode(images, state))
         return (velocity - (end - start)).square().mean()
 
-    def sample(self, images: Sequence[torch.Tensor], state: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
+    def sample(
+        self, images: Sequence[torch.Tensor], state: torch.Tensor, noise: torch.Tensor
+    ) -> torch.Tensor:
         """Euler steps from `noise` (N, chunk, action) to actions."""
         condition, x, steps = self.encode(images, state), noise.flatten(1), self.shape.ode_steps
         for step in range(steps):
@@ -117,10 +123,16 @@ class FlowPolicy(Policy):
     @torch.no_grad()
     def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[np.ndarray]:
         shape = self._network.shape
-        noise = np.stack([stream(t.seed, Stream.POLICY, t.step).standard_normal((shape.chunk, shape.action), np.float32) for t in turns])
+        noise = np.stack(
+            [
+                stream(t.seed, Stream.POLICY, t.step).standard_normal((shape.chunk, shape.action), np.float32)
+                for t in turns
+            ]
+        )
         pictures = [] if self.blind else [batch[f"{camera}_image"] for camera in self.inputs["cameras"]]
         state, start, *images = (
-            torch.from_numpy(np.array(values)).to(self._device) for values in (batch["state"], noise, *pictures)
+            torch.from_numpy(np.array(values)).to(self._device)
+            for values in (batch["state"], noise, *pictures)
         )
         with at_most_threads(len(turns) // 8):
             return list(self._network.sample(images, state.float(), start).clamp(-1, 1).cpu().numpy())

@@ -87,7 +87,13 @@ def _unseen(bounds: np.ndarray, frustum: Any, eye: Vector) -> bool:
 
 @kernel
 def _project(
-    corners: np.ndarray, matrix: np.ndarray, samples: np.ndarray, near: float, width: int, height: int, out: Any
+    corners: np.ndarray,
+    matrix: np.ndarray,
+    samples: np.ndarray,
+    near: float,
+    width: int,
+    height: int,
+    out: Any,
 ) -> None:
     """Transform a cluster and bound its triangles, in loops without branches that compile to SIMD.
 

@@ -81,7 +81,13 @@ class Renderer:
                 shade(stage.geometry, stage.textures, seen, self._reflection, hits, stale, rgb)
             return buffers
 
-        now = (stage, camera[2:], seen.to_pixels[stage.still].tobytes(), seen.rays.tobytes(), lights.tobytes())
+        now = (
+            stage,
+            camera[2:],
+            seen.to_pixels[stage.still].tobytes(),
+            seen.rays.tobytes(),
+            lights.tobytes(),
+        )
         if now != self._drawn_from:
             self._drawn_from, self._backdrop, self._reflection = now, [], _NO_REFLECTION
             nearness, hits, rgb = draw(self._blank(camera), np.concatenate([stage.still, stage.moving]))
@@ -118,7 +124,9 @@ class Renderer:
         materials["colour"] *= stage.reflectance
         above = stage.still[(poses[stage.still, :, 3] - origin) @ normal > 0]
         faint = replace(stage, materials=materials, still=above, moving=above[:0], sky=-1, mirror=-1)
-        picture = Renderer(self._size, True, False)(faint, poses, Camera(position, rotation, *camera[2:]), lights)
+        picture = Renderer(self._size, True, False)(
+            faint, poses, Camera(position, rotation, *camera[2:]), lights
+        )
         return picture.rgb[:, ::-1].copy()
 
 

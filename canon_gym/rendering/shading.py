@@ -65,7 +65,13 @@ class Surfaces(NamedTuple):
 
 @kernel
 def shade(
-    geometry: Geometry, textures: Textures, seen: Surfaces, reflection: np.ndarray, hits: np.ndarray, stale: np.ndarray, out: np.ndarray
+    geometry: Geometry,
+    textures: Textures,
+    seen: Surfaces,
+    reflection: np.ndarray,
+    hits: np.ndarray,
+    stale: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Colour the pixels of `out` in which an instance shows that has `stale[instance + 1]`; 0 is the sky."""
     height, width, _ = out.shape
@@ -91,7 +97,9 @@ def shade(
                 pending ^= owned
                 colour = _colour(textures, seen, prepared, triangle, pixel)
                 if prepared and prepared >> TRIANGLE_BITS == seen.mirror + 1:
-                    colour = scale(_saturate(scale(add(colour, vector(reflection[row, column])), 1 / 255)), 255.0)
+                    colour = scale(
+                        _saturate(scale(add(colour, vector(reflection[row, column])), 1 / 255)), 255.0
+                    )
                 count = (owned & 1) + (owned >> 1 & 1) + (owned >> 2 & 1) + (owned >> 3)
                 total = add(total, scale(colour, count * 0.25))
             out[row, column, 0] = np.uint8(total[0] + 0.5)
@@ -110,7 +118,11 @@ def _prepare(geometry: Geometry, seen: Surfaces, hit: int) -> Any:
     instance = (hit >> TRIANGLE_BITS) - 1
     first = geometry.starts[seen.meshes[instance]] * CLUSTER
     corners = geometry.vertices[first + (hit & ((1 << TRIANGLE_BITS) - 1))]
-    a, b, c = _corner(corners[0], seen, instance), _corner(corners[1], seen, instance), _corner(corners[2], seen, instance)
+    a, b, c = (
+        _corner(corners[0], seen, instance),
+        _corner(corners[1], seen, instance),
+        _corner(corners[2], seen, instance),
+    )
     return edges(a[0], b[0], c[0]), (a[1], b[1], c[1]), (a[2], b[2], c[2])
 
 

@@ -3,4 +3,16 @@
 from canon_gym.views.pictures import Palette, arro, l0, l1, masked, rgb, s2, target_depth, target_only
 from canon_gym.views.registry import VIEWS, View
 
-__all__ = ["VIEWS", "Palette", "View", "arro", "l0", "l1", "masked", "rgb", "s2", "target_depth", "target_only"]
+__all__ = [
+    "VIEWS",
+    "Palette",
+    "View",
+    "arro",
+    "l0",
+    "l1",
+    "masked",
+    "rgb",
+    "s2",
+    "target_depth",
+    "target_only",
+]

@@ -45,11 +45,20 @@ class PandaController:
 
         self._arguments = (
             (_STEP1, _STEP2, model._address, data._address, int(env.control_timestep / env.model_timestep)),
-            (np.array(osc.kp, float), np.array(osc.kd, float), self._posture, model.actuator_ctrlrange[motors]),
+            (
+                np.array(osc.kp, float),
+                np.array(osc.kd, float),
+                self._posture,
+                model.actuator_ctrlrange[motors],
+            ),
             (data.site_xpos[site], data.site_xmat[site].reshape(3, 3)),
             data.site_xmat[model.site(f"{osc.naming_prefix}right_center").id].reshape(3, 3),
             (arm(data.xanchor, osc.joint_index), arm(data.xaxis, osc.joint_index)),
-            (arm(data.qpos, osc.qpos_index), arm(data.qvel, osc.qvel_index), arm(data.qfrc_bias, osc.qvel_index)),
+            (
+                arm(data.qpos, osc.qpos_index),
+                arm(data.qvel, osc.qvel_index),
+                arm(data.qfrc_bias, osc.qvel_index),
+            ),
             (data.qM, model.dof_Madr[osc.qvel_index]),
             arm(data.ctrl, motors),
         )
@@ -79,11 +88,24 @@ def _call(context: Any, function: Any, model: Any, data: Any) -> Any:
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _substeps(
-    delta: np.ndarray, engine: Any, gains: Any, hand: Any, base: Any, hinges: Any, arm: Any, inertia: Any, out: Any
+    delta: np.ndarray,
+    engine: Any,
+    gains: Any,
+    hand: Any,
+    base: Any,
+    hinges: Any,
+    arm: Any,
+    inertia: Any,
+    out: Any,
 ) -> None:
     step1, step2, model, data, substeps = engine
     stiffness, damping, posture, limits = gains
-    (position, rotation), (anchors, axes), (angles, speeds, bias), (sparse_mass, rows) = hand, hinges, arm, inertia
+    (position, rotation), (anchors, axes), (angles, speeds, bias), (sparse_mass, rows) = (
+        hand,
+        hinges,
+        arm,
+        inertia,
+    )
     n = len(angles)
     goal_position, goal_rotation = np.empty(3), np.empty((3, 3))
     mass, jacobian, whitened = np.empty((n, n)), np.empty((6, n)), np.empty((6, n))

@@ -73,7 +73,12 @@ class FastPainter:
         model, head = self._model, self._model.vis.headlight
         lights = [[camera_rotation[:, 2], head.ambient, head.diffuse, head.specular]] * bool(head.active)
         lights += [
-            [-self._data.light_xdir[i], model.light_ambient[i], model.light_diffuse[i], model.light_specular[i]]
+            [
+                -self._data.light_xdir[i],
+                model.light_ambient[i],
+                model.light_diffuse[i],
+                model.light_specular[i],
+            ]
             for i in self._lit_by
         ]
         if not lights:
@@ -92,7 +97,10 @@ class FastPainter:
         shapes, scales = zip(*(assets.shape_of(model, geom) for geom in geoms), strict=True)
         keys = {key: index for index, key in enumerate(dict.fromkeys(shapes))}
         with _building:
-            geometry, textures = assets.packed_meshes(self._shared, tuple(keys)), assets.packed_textures(self._shared)
+            geometry, textures = (
+                assets.packed_meshes(self._shared, tuple(keys)),
+                assets.packed_textures(self._shared),
+            )
         if np.diff(geometry.starts).max() * CLUSTER > 2**TRIANGLE_BITS:
             _refuse(f"a mesh of more than {2**TRIANGLE_BITS} triangles")
         materials = _materials(model, rgba)

@@ -28,7 +28,11 @@ class Lift(PandaTask):
     def place(self, rng: np.random.Generator) -> None:
         self._resize(rng.uniform(*HALF_SIDES, 3))
         sampler = self.env.placement_initializer
-        offset = [rng.uniform(*sampler.x_range), rng.uniform(*sampler.y_range), sampler.z_offset + self._half[2]]
+        offset = [
+            rng.uniform(*sampler.x_range),
+            rng.uniform(*sampler.y_range),
+            sampler.z_offset + self._half[2],
+        ]
         yaw = rng.uniform(0, 2 * np.pi)
         pose = [*(sampler.reference_pos + offset), math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)]
         self.data.joint(self.env.cube.joints[0]).qpos = pose
@@ -62,7 +66,9 @@ class Lift(PandaTask):
         reach = 1 - math.tanh(10 * math.dist(self._cube.xpos, self.hand.xpos))
         if self.contact() < Stage.GRASPED:
             return 0.5 * reach
-        raised = (self._cube.xpos[2] - self.env.table_offset[2] - self._half[2]) / (SUCCESS_HEIGHT - self._half[2])
+        raised = (self._cube.xpos[2] - self.env.table_offset[2] - self._half[2]) / (
+            SUCCESS_HEIGHT - self._half[2]
+        )
         return 0.5 * reach + 0.25 + 0.25 * min(max(float(raised), 0.0), 1.0)
 
     def expert(self) -> np.ndarray:

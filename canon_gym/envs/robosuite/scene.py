@@ -25,7 +25,12 @@ class MujocoScene:
     scene, so that scenes copied from it share what is built from those."""
 
     def __init__(
-        self, model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, renderer: str, assets: mujoco.MjModel
+        self,
+        model: mujoco.MjModel,
+        data: mujoco.MjData,
+        parts: np.ndarray,
+        renderer: str,
+        assets: mujoco.MjModel,
     ) -> None:
         self._model, self._parts = model, parts
         self._part_of = np.concatenate([[0], parts]).astype(np.uint8)

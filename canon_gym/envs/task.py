@@ -1,0 +1,33 @@
+"""What is known of a task without loading its simulator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from canon_gym.ood_variants import Shift
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    scene: str
+    """Tasks that differ only in their presets share a scene, and with it their data and weights."""
+    simulator: str
+    """`module:Class` of a `Simulator`."""
+    presets: Mapping[str, tuple[Shift, ...]]
+    instruction: str
+    horizon: int
+    cameras: tuple[str, ...]
+    renderers: tuple[str, ...]
+    """The default comes first."""
+    packages: tuple[str, ...]
+    """Whose versions decide the physics and the pixels."""
+    threads: bool = True
+    """Whether simulators may be built and stepped on several threads. If not, each stays on the caller's."""
+
+    def env_id(self, variant: str) -> str:
+        return f"{self.name}-{variant}"
+
+    def versions(self) -> dict[str, str]:
+        from importlib.metadata import version
+
+        return {name: version(name) for name in ("canon_gym", "gymnasium", "numpy", "torch", *self.packages)}

@@ -25,9 +25,7 @@ def remake(task: Task, device: str = "auto") -> Iterator[Path]:
     if not segmenter.exists():
         train_segmenter(task, segmenter, frames=SEGMENTER_FRAMES, budget=SEGMENTER, device=device)
         yield segmenter
-    missing = {
-        view: out for view in POLICY_VIEWS if not (out := BUNDLED / task.scene / f"fmp-{view}").exists()
-    }
+    missing = {view: out for view in POLICY_VIEWS if not (out := BUNDLED / task.scene / f"fmp-{view}").exists()}
     if not missing:
         return
     with TemporaryDirectory() as scratch:

@@ -63,10 +63,7 @@ def from_observation(
     observation: Mapping[str, Array], cameras: Sequence[str], channels: Iterable[str], axis: int = 0
 ) -> Frame:
     """The inverse of `to_observation`."""
-    return {
-        channel: np.stack([observation[f"{camera}_{channel}"] for camera in cameras], axis)
-        for channel in channels
-    }
+    return {channel: np.stack([observation[f"{camera}_{channel}"] for camera in cameras], axis) for channel in channels}
 
 
 def stack(items: Sequence[Mapping[str, Array]]) -> dict[str, Array]:

@@ -76,9 +76,7 @@ def collect(
             while (demonstration := next(attempts)) is None:
                 failed += 1
                 if failed - before == _PATIENCE:
-                    raise CanonError(
-                        f"The expert failed {_PATIENCE} times in a row. Lower the noise from {noise}."
-                    )
+                    raise CanonError(f"The expert failed {_PATIENCE} times in a row. Lower the noise from {noise}.")
             yield demonstration
 
     with closing(make()) as env:
@@ -93,8 +91,6 @@ def collect(
             "noise": noise,
             "versions": task.versions(),
         }
-    with closing(
-        map_episodes(task, make, play, (training_seed(seed, index) for index in count()))
-    ) as attempts:
+    with closing(map_episodes(task, make, play, (training_seed(seed, index) for index in count()))) as attempts:
         robomimic.write(out, successes(attempts), env_args, about)
     return failed

@@ -22,9 +22,7 @@ class Demonstration:
     attributes: dict[str, Any] = field(default_factory=dict)
 
 
-def write(
-    path: Path, demonstrations: Iterable[Demonstration], env_args: dict[str, Any], about: dict[str, Any]
-) -> None:
+def write(path: Path, demonstrations: Iterable[Demonstration], env_args: dict[str, Any], about: dict[str, Any]) -> None:
     """Stream to a new file, which appears only when it is whole."""
     refuse_existing(path)
     with staged(path) as scratch, h5py.File(scratch, "w") as file:
@@ -34,9 +32,7 @@ def write(
             group.attrs.update({"num_samples": steps, **demonstration.attributes})
             for name, values in demonstration.arrays.items():
                 picture = (
-                    {"chunks": (1, *values.shape[1:]), "compression": "lzf", "shuffle": True}
-                    if values.ndim > 2
-                    else {}
+                    {"chunks": (1, *values.shape[1:]), "compression": "lzf", "shuffle": True} if values.ndim > 2 else {}
                 )
                 group.create_dataset(name, data=values, **picture)
             total += steps
@@ -52,9 +48,7 @@ class Dataset:
         try:
             with h5py.File(path) as file:
                 if "data" not in file or "canon_gym" not in file["data"].attrs:
-                    raise InputError(
-                        f"{path} was not written by `canon-gym collect`, so its task is unknown."
-                    )
+                    raise InputError(f"{path} was not written by `canon-gym collect`, so its task is unknown.")
                 self.about: dict[str, Any] = json.loads(file["data"].attrs["canon_gym"])
                 if self.about["format"] > FORMAT:
                     raise InputError(
@@ -62,9 +56,7 @@ class Dataset:
                     )
                 names = list(file["data"])
                 if split is not None:
-                    names = list(
-                        file["mask"][one_of(f"split of {path}", split, list(file.get("mask", [])))].asstr()
-                    )
+                    names = list(file["mask"][one_of(f"split of {path}", split, list(file.get("mask", [])))].asstr())
                 self.names = sorted(names, key=lambda name: int(name.rpartition("_")[2]))
                 self.steps = sum(len(self._member(file, name, "actions")) for name in self.names)
         except OSError as error:

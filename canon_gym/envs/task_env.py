@@ -49,9 +49,7 @@ class TaskEnv(gym.Env[dict[str, np.ndarray], np.ndarray]):
         render_mode: str | None = None,
     ) -> None:
         self.task, self.instruction = task, task.instruction
-        self.renderer = one_of(
-            "renderer", task.renderers[0] if renderer is None else renderer, task.renderers
-        )
+        self.renderer = one_of("renderer", task.renderers[0] if renderer is None else renderer, task.renderers)
         self.image_size = whole_number("image_size", image_size, *IMAGE_SIZES)
         self.cameras = camera_names(task, cameras)
         self._dense = one_of("reward", reward, ("sparse", "dense")) == "dense"
@@ -127,7 +125,5 @@ def checked_action(action: Any, space: gym.Space) -> np.ndarray:
     if values.shape != space.shape:
         raise InputError(f"An action must have shape {space.shape}, not {values.shape}. Valid: {space}.")
     if not np.isfinite(values).all():
-        raise InputError(
-            f"An action must be finite, not {values.tolist()}: it has NaN or inf. Valid: {space}."
-        )
+        raise InputError(f"An action must be finite, not {values.tolist()}: it has NaN or inf. Valid: {space}.")
     return values

@@ -25,9 +25,7 @@ def save(folder: Path, kind: str, config: dict[str, Any], module: nn.Module) -> 
     tensors = {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
     with staged(folder) as scratch:
         scratch.mkdir()
-        (scratch / _CONFIG).write_text(
-            json.dumps({"format": FORMAT, "kind": kind, **config}, indent=1) + "\n"
-        )
+        (scratch / _CONFIG).write_text(json.dumps({"format": FORMAT, "kind": kind, **config}, indent=1) + "\n")
         (scratch / _WEIGHTS).write_bytes(safetensors.torch.save(tensors))
 
 
@@ -48,13 +46,9 @@ class Checkpoint:
                 f"`canon-gym train` writes ({type(error).__name__}: {error})."
             ) from error
         if version > FORMAT:
-            raise InputError(
-                f"{folder} has checkpoint format {version}, newer than {FORMAT}. Upgrade canon_gym."
-            )
+            raise InputError(f"{folder} has checkpoint format {version}, newer than {FORMAT}. Upgrade canon_gym.")
         if kind not in kinds:
-            raise InputError(
-                f"{folder} holds a {kind} checkpoint, and a {' or '.join(kinds)} one is needed here."
-            )
+            raise InputError(f"{folder} holds a {kind} checkpoint, and a {' or '.join(kinds)} one is needed here.")
         return cls(folder, config, weights)
 
     def __getitem__(self, key: str) -> Any:

@@ -15,9 +15,7 @@ def as_colour(value: Any) -> Colour:
     from PIL import ImageColor
 
     try:
-        numbers = (
-            np.divide(ImageColor.getrgb(value), 255) if isinstance(value, str) else np.array(value, float)
-        )
+        numbers = np.divide(ImageColor.getrgb(value), 255) if isinstance(value, str) else np.array(value, float)
     except (TypeError, ValueError):
         numbers = np.empty(0)
     if numbers.shape != (3,) or not ((numbers >= 0) & (numbers <= 1)).all():

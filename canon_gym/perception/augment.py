@@ -33,26 +33,20 @@ def _repaint(images: torch.Tensor, coverage: torch.Tensor) -> torch.Tensor:
 
     share, pixels = coverage[:, :, None], images[:, None]
     purity = share**8
-    sums = F.avg_pool2d(torch.cat([pixels * purity, purity], dim=2).flatten(1, 2), 3, 1, 1).unflatten(
-        1, (-1, 4)
-    )
+    sums = F.avg_pool2d(torch.cat([pixels * purity, purity], dim=2).flatten(1, 2), 3, 1, 1).unflatten(1, (-1, 4))
     old = torch.where(share == 1, pixels, sums[:, :, :3] / (sums[:, :, 3:] + 1e-9))
     brightness = old.amax(dim=2, keepdim=True)
     typical = (brightness * share).sum((3, 4), keepdim=True) / (share.sum((3, 4), keepdim=True) + 1e-6)
     shading = (brightness / (typical + 1e-3) + 1e-3) ** uniform(0.3, 1.4)
 
     colour = uniform(0, 1.2, 3)
-    colour = torch.where(
-        uniform(0, 1) < 0.25, colour[:, :, :1] + uniform(0, 1) ** 3 * uniform(-0.1, 0.1, 3), colour
-    )
+    colour = torch.where(uniform(0, 1) < 0.25, colour[:, :, :1] + uniform(0, 1) ** 3 * uniform(-0.1, 0.1, 3), colour)
     colour = torch.where(uniform(0, 1) < 0.15, colour * uniform(0, 0.3), colour)
     # Now and then a region is close to the table's colour, so that shape and shading must do.
     colour = torch.where(uniform(0, 1) < 0.1, colour[:, -1:] + uniform(-0.15, 0.15, 3), colour)
     pattern = field(2, 1) * uniform(0, 0.12)
     for cells in (8, 28):
-        pattern = pattern + (uniform(0, 1) < 0.08) * uniform(0, 0.5) * (
-            field(cells, 1) + 0.3 * field(cells, 3)
-        )
+        pattern = pattern + (uniform(0, 1) < 0.08) * uniform(0, 0.5) * (field(cells, 1) + 0.3 * field(cells, 3))
     gloss = uniform(0, 1) ** 2 * 0.3 * shading ** uniform(0, 3)
     new = (colour * shading * (1 + pattern) + gloss).clamp(0, 1)
 

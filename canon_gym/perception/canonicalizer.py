@@ -63,9 +63,7 @@ class Canonicalizer:
     ) -> Frame:
         """The view's inputs. Of the simulator's truth, only what was asked for as an oracle passes."""
         if missing := [channel for channel in self.reads if channel not in frame]:
-            raise InputError(
-                f"This view and perception read {list(self.reads)}, and the frame lacks {missing}."
-            )
+            raise InputError(f"This view and perception read {list(self.reads)}, and the frame lacks {missing}.")
         seen = {channel: frame[channel] for channel in self.reads}
         for source in dict.fromkeys(self._sources.values()):
             images, rows = seen["image"], range(len(seen["image"]))

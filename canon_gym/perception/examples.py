@@ -19,9 +19,7 @@ _FINE = 4
 """Colour samples lie on a grid this many times finer than the pixels."""
 
 
-def gather(
-    task: Task, cameras: Sequence[str], size: int, renderer: str | None, frames: int, seed: int
-) -> Frame:
+def gather(task: Task, cameras: Sequence[str], size: int, renderer: str | None, frames: int, seed: int) -> Frame:
     """At least `frames` pictures: "image", "labels", "depth", and "coverage" (regions, H, W) of 255."""
 
     def make() -> TaskEnv:
@@ -30,9 +28,7 @@ def gather(
     batch = _PER_EPISODE * len(cameras)
     episodes = -(-frames // batch)
     data: Frame = {}
-    with closing(
-        map_episodes(task, make, _episode, (training_seed(seed, index) for index in count()))
-    ) as results:
+    with closing(map_episodes(task, make, _episode, (training_seed(seed, index) for index in count()))) as results:
         for index in track(range(episodes), "Rendering ID frames"):
             for channel, values in next(results).items():
                 if channel not in data:
@@ -63,8 +59,6 @@ def _coverage(env: TaskEnv) -> np.ndarray:
     simulator = env.simulator
     fine = _FINE if len(simulator.colour_samples) > 1 else 1
     parts = simulator.capture(env.cameras, env.image_size * fine, ["parts"])["parts"]
-    samples = np.stack(
-        [parts[:, int(y * fine) :: fine, int(x * fine) :: fine] for x, y in simulator.colour_samples]
-    )
+    samples = np.stack([parts[:, int(y * fine) :: fine, int(x * fine) :: fine] for x, y in simulator.colour_samples])
     counts = np.stack([sum(samples == part for part in region).sum(axis=0) for region in REGIONS], axis=1)  # type: ignore[attr-defined]
     return (counts * 255 // len(samples)).astype(np.uint8)

@@ -26,11 +26,8 @@ class LearnedPerception:
     def __init__(self, folder: Path | None, task: Task | None, cameras: Sequence[str], device: str) -> None:
         """Without a `folder`, the task's bundled weights."""
         self.name = "learned" if folder is None else str(folder.resolve())
-        if folder is None:
-            if task is None or not (folder := BUNDLED / task.scene / KIND).exists():
-                raise _refusal(
-                    f"No bundled segmenter knows {task.name if task else 'this env'}", task, cameras
-                )
+        if folder is None and (task is None or not (folder := BUNDLED / task.scene / KIND).exists()):
+            raise _refusal(f"No bundled segmenter knows {task.name if task else 'this env'}", task, cameras)
         checkpoint = Checkpoint.open(folder, KIND)
         if task is not None and task.scene not in checkpoint["scenes"]:
             known = f"knows the scenes {checkpoint['scenes']}, not {task.scene!r}"
@@ -56,18 +53,13 @@ class LearnedPerception:
             frame = {"labels": labels_from(outputs)} if "labels" in channels else {}
             if "depth" in channels:
                 frame["depth"] = outputs[:, 3].exp()
-        return {
-            name: values.to(images.device) if is_tensor else values.cpu().numpy()
-            for name, values in frame.items()
-        }
+        return {name: values.to(images.device) if is_tensor else values.cpu().numpy() for name, values in frame.items()}
 
     def _forward(self, images: torch.Tensor) -> torch.Tensor:
         x, size = images.permute(0, 3, 1, 2) / 255, images.shape[1:3]
         if size == self._size:
             return self._network(x)
-        outputs = self._network(
-            F.interpolate(x, self._size, mode="area" if size[0] > self._size[0] else "bilinear")
-        )
+        outputs = self._network(F.interpolate(x, self._size, mode="area" if size[0] > self._size[0] else "bilinear"))
         return F.interpolate(outputs, size, mode="bilinear")
 
 

@@ -11,9 +11,7 @@ def mask_loss(logits: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
     return F.binary_cross_entropy_with_logits(logits, truth) + 0.5 * (1 - dice).mean()
 
 
-def silog(
-    log_depth: torch.Tensor, depth: torch.Tensor, where: torch.Tensor, focus: float = 0.85
-) -> torch.Tensor:
+def silog(log_depth: torch.Tensor, depth: torch.Tensor, where: torch.Tensor, focus: float = 0.85) -> torch.Tensor:
     """The scale-invariant log loss over the pixels `where`, all (N, H, W). `focus` is its lambda."""
     error, pixels = (log_depth - depth.log()) * where, where.sum((1, 2)).clamp(min=1)
     square, mean = error.square().sum((1, 2)) / pixels, error.sum((1, 2)) / pixels

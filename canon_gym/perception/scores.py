@@ -16,6 +16,5 @@ def overlaps(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
 def iou(counts: np.ndarray) -> dict[str, float | None]:
     """None for a mask that was neither there nor predicted."""
     return {
-        name: both / either if either else None
-        for name, (both, either) in zip(MASKS, counts.tolist(), strict=True)
+        name: both / either if either else None for name, (both, either) in zip(MASKS, counts.tolist(), strict=True)
     }

@@ -85,7 +85,5 @@ class _UserModel:
             return {"depth": xp.astype(values, xp.float32)}
         if not xp.isdtype(values.dtype, "integral") or xp.min(values) < 0 or xp.max(values) > int(max(Label)):
             meaning = ", ".join(f"{label.value} {label.name.lower()}" for label in Label)
-            raise InputError(
-                f"{self.name} must return integer labels ({meaning}), not other {values.dtype} values."
-            )
+            raise InputError(f"{self.name} must return integer labels ({meaning}), not other {values.dtype} values.")
         return {"labels": xp.astype(values, xp.uint8)}

@@ -102,9 +102,7 @@ class FlowNetwork(nn.Module):
         velocity = self.velocity(start.lerp(end, time), time, self.encode(images, state))
         return (velocity - (end - start)).square().mean()
 
-    def sample(
-        self, images: Sequence[torch.Tensor], state: torch.Tensor, noise: torch.Tensor
-    ) -> torch.Tensor:
+    def sample(self, images: Sequence[torch.Tensor], state: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
         """Euler steps from `noise` (N, chunk, action) to actions."""
         condition, x, steps = self.encode(images, state), noise.flatten(1), self.shape.ode_steps
         for step in range(steps):
@@ -131,8 +129,7 @@ class FlowPolicy(Policy):
         )
         pictures = [] if self.blind else [batch[f"{camera}_image"] for camera in self.inputs["cameras"]]
         state, start, *images = (
-            torch.from_numpy(np.array(values)).to(self._device)
-            for values in (batch["state"], noise, *pictures)
+            torch.from_numpy(np.array(values)).to(self._device) for values in (batch["state"], noise, *pictures)
         )
         with at_most_threads(len(turns) // 8):
             return list(self._network.sample(images, state.float(), start).clamp(-1, 1).cpu().numpy())

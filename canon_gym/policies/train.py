@@ -42,9 +42,7 @@ def train_policy(
     dataset, where = Dataset(data, split), pick_device(device)
     about, (task, _) = dataset.about, lookup(dataset.about["env_id"])
     cameras = [] if blind else about["cameras"]
-    eyes = Canonicalizer(
-        "rgb" if blind else view, masks, depth, cameras=cameras, task=task, device=str(where)
-    )
+    eyes = Canonicalizer("rgb" if blind else view, masks, depth, cameras=cameras, task=task, device=str(where))
     pictures, states, chunks = (torch.from_numpy(array).to(where) for array in _examples(dataset, eyes))
     shape = Shape(len(cameras), eyes.view.channels, states.shape[1], chunks.shape[2])
 

@@ -124,9 +124,7 @@ class Renderer:
         materials["colour"] *= stage.reflectance
         above = stage.still[(poses[stage.still, :, 3] - origin) @ normal > 0]
         faint = replace(stage, materials=materials, still=above, moving=above[:0], sky=-1, mirror=-1)
-        picture = Renderer(self._size, True, False)(
-            faint, poses, Camera(position, rotation, *camera[2:]), lights
-        )
+        picture = Renderer(self._size, True, False)(faint, poses, Camera(position, rotation, *camera[2:]), lights)
         return picture.rgb[:, ::-1].copy()
 
 

@@ -97,9 +97,7 @@ def shade(
                 pending ^= owned
                 colour = _colour(textures, seen, prepared, triangle, pixel)
                 if prepared and prepared >> TRIANGLE_BITS == seen.mirror + 1:
-                    colour = scale(
-                        _saturate(scale(add(colour, vector(reflection[row, column])), 1 / 255)), 255.0
-                    )
+                    colour = scale(_saturate(scale(add(colour, vector(reflection[row, column])), 1 / 255)), 255.0)
                 count = (owned & 1) + (owned >> 1 & 1) + (owned >> 2 & 1) + (owned >> 3)
                 total = add(total, scale(colour, count * 0.25))
             out[row, column, 0] = np.uint8(total[0] + 0.5)

@@ -31,9 +31,7 @@ class Palette:
             colour = getattr(self, field.name)
             if np.shape(colour) != (3,):
                 raise InputError(f"The palette's {field.name} must be like (0, 0, 255), not {colour!r}.")
-            values = tuple(
-                whole_number(f"Each value of the palette's {field.name}", v, 0, 255) for v in colour
-            )
+            values = tuple(whole_number(f"Each value of the palette's {field.name}", v, 0, 255) for v in colour)
             object.__setattr__(self, field.name, values)
 
 
@@ -76,9 +74,7 @@ def target_depth(labels: Array, depth: Array) -> Array:
 def l1(labels: Array, depth: Array, palette: Palette = PAPER_PALETTE) -> Array:
     """Eq. 6: L0 with the target overwritten by its normalized depth."""
     xp = array_namespace(labels, depth)
-    return l0(labels, replace(palette, target=(0, 0, 0))) + xp.stack(
-        [target_depth(labels, depth)] * 3, axis=-1
-    )
+    return l0(labels, replace(palette, target=(0, 0, 0))) + xp.stack([target_depth(labels, depth)] * 3, axis=-1)
 
 
 def s2(labels: Array, depth: Array) -> Array:
@@ -107,10 +103,6 @@ def _over(image: Array, labels: Array, background: np.ndarray) -> Array:
 @lru_cache(maxsize=8)
 def _grid(height: int, width: int, cells: int = 6) -> np.ndarray:
     """A chequer whose every cell has its own colour, so that a colour tells a place in the picture."""
-    row, column = np.meshgrid(
-        np.arange(height) * cells // height, np.arange(width) * cells // width, indexing="ij"
-    )
+    row, column = np.meshgrid(np.arange(height) * cells // height, np.arange(width) * cells // width, indexing="ij")
     step = 160 // (cells - 1)
-    return np.stack([40 + step * column, 40 + step * row, 70 + 110 * ((row + column) % 2)], -1).astype(
-        np.uint8
-    )
+    return np.stack([40 + step * column, 40 + step * row, 70 + 110 * ((row + column) % 2)], -1).astype(np.uint8)

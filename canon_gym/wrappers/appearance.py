@@ -28,6 +28,4 @@ class AppearanceShift(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         options = options or {}
-        return self.env.reset(
-            seed=seed, options={**options, "shifts": self.shifts + as_shifts(options.get("shifts"))}
-        )
+        return self.env.reset(seed=seed, options={**options, "shifts": self.shifts + as_shifts(options.get("shifts"))})

@@ -24,29 +24,19 @@ class _Rewriter:
     def __init__(self, space: gym.Space, base: Any, view: str | Canonicalizer, **options: Any) -> None:
         entries = dict(space.spaces) if isinstance(space, spaces.Dict) else {}
         ours = isinstance(base, TaskEnv)
-        cameras = (
-            base.cameras
-            if ours
-            else [key.removesuffix("_image") for key in entries if key.endswith("_image")]
-        )
+        cameras = base.cameras if ours else [key.removesuffix("_image") for key in entries if key.endswith("_image")]
         raw = [entries[key] for camera in cameras for c in _CHANNELS if (key := f"{camera}_{c}") in entries]
         if not raw:
-            raise InputError(
-                f"Canonicalize needs a Dict observation with `<camera>_image` entries, not {space}."
-            )
+            raise InputError(f"Canonicalize needs a Dict observation with `<camera>_image` entries, not {space}.")
         if not isinstance(view, Canonicalizer):
             view = Canonicalizer(view, cameras=cameras, task=base.task if ours else None, **options)
         self.canonicalizer = view
         self._given = [channel for channel in view.reads if f"{cameras[0]}_{channel}" in entries]
         self.missing = [channel for channel in view.reads if channel not in self._given]
         if self.missing and not ours:
-            raise InputError(
-                f'This env has no {self.missing} of its own, so "sim" cannot serve. Pass your own model.'
-            )
+            raise InputError(f'This env has no {self.missing} of its own, so "sim" cannot serve. Pass your own model.')
 
-        self._kept = [
-            key for key in entries if key not in {f"{camera}_{c}" for camera in cameras for c in _CHANNELS}
-        ]
+        self._kept = [key for key in entries if key not in {f"{camera}_{c}" for camera in cameras for c in _CHANNELS}]
         picture = spaces.Box(0, 255, (*raw[0].shape[:2], view.view.channels), np.uint8)  # type: ignore[index]
         pictures = {f"{camera}_image": picture for camera in cameras}
         self.space = spaces.Dict({**pictures, **{key: entries[key] for key in self._kept}})
@@ -69,9 +59,7 @@ class _Rewriter:
         }
 
     def single(self, observation: dict[str, Any], slot: int, first: bool, env: Any) -> dict[str, Any]:
-        batch = {
-            key: np.asarray(values)[None] for key, values in observation.items() if key not in self._kept
-        }
+        batch = {key: np.asarray(values)[None] for key, values in observation.items() if key not in self._kept}
         pictures = self({**observation, **batch}, [slot], [first], lambda channels: [env.capture(channels)])
         return {key: values if key in self._kept else values[0] for key, values in pictures.items()}
 
@@ -135,9 +123,7 @@ class VectorCanonicalize(VectorWrapper):
         self.observation_space = batch_space(self._rewrite.space, env.num_envs)
         self._mode = gym.vector.AutoresetMode(env.metadata["autoreset_mode"])
         if self._rewrite.missing and self._mode == gym.vector.AutoresetMode.SAME_STEP:
-            raise InputError(
-                'Under same-step autoreset, give "sim" to gym.make_vec itself, which keeps final frames.'
-            )
+            raise InputError('Under same-step autoreset, give "sim" to gym.make_vec itself, which keeps final frames.')
         self._ended = np.zeros(env.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
@@ -157,6 +143,4 @@ class VectorCanonicalize(VectorWrapper):
 
     def _batch(self, batch: dict[str, Any], first: np.ndarray) -> dict[str, Any]:
         vector: Any = self.env.unwrapped
-        return self._rewrite(
-            batch, range(self.num_envs), first, lambda channels: vector.call("capture", channels)
-        )
+        return self._rewrite(batch, range(self.num_envs), first, lambda channels: vector.call("capture", channels))

@@ -67,9 +67,7 @@ def packed_textures(model: mujoco.MjModel) -> textures.Textures:
 
 def _texture(model: mujoco.MjModel, index: int) -> np.ndarray:
     height, width, channels = (int(a[index]) for a in (model.tex_height, model.tex_width, model.tex_nchannel))
-    texels = model.tex_data[model.tex_adr[index] :][: height * width * channels].reshape(
-        height, width, channels
-    )
+    texels = model.tex_data[model.tex_adr[index] :][: height * width * channels].reshape(height, width, channels)
     if model.tex_type[index] != mujoco.mjtTexture.mjTEXTURE_2D:
         return texels[..., :3].reshape(-1, width, width, 3)
     if model.tex_colorspace[index] == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB:

@@ -37,9 +37,7 @@ def back_end() -> str:
     named = [os.environ.get(name, "").lower() for name in ("MUJOCO_GL", "PYOPENGL_PLATFORM")]
     failures = []
     for name in [name for name in named if name in _BACK_ENDS][:1] or _BACK_ENDS:
-        probe = subprocess.run(
-            [sys.executable, "-c", _PROBE, name], capture_output=True, text=True, timeout=120
-        )
+        probe = subprocess.run([sys.executable, "-c", _PROBE, name], capture_output=True, text=True, timeout=120)
         if probe.returncode == 0:
             return name
         last_line = probe.stderr.strip().rpartition("\n")[2]

@@ -66,9 +66,7 @@ class Lift(PandaTask):
         reach = 1 - math.tanh(10 * math.dist(self._cube.xpos, self.hand.xpos))
         if self.contact() < Stage.GRASPED:
             return 0.5 * reach
-        raised = (self._cube.xpos[2] - self.env.table_offset[2] - self._half[2]) / (
-            SUCCESS_HEIGHT - self._half[2]
-        )
+        raised = (self._cube.xpos[2] - self.env.table_offset[2] - self._half[2]) / (SUCCESS_HEIGHT - self._half[2])
         return 0.5 * reach + 0.25 + 0.25 * min(max(float(raised), 0.0), 1.0)
 
     def expert(self) -> np.ndarray:

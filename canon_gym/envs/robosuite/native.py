@@ -38,9 +38,7 @@ class NativePainter:
     ) -> list[Frame]:
         return gl.run(lambda: [self._draw(camera, size, colour, centres, paint) for camera in cameras])
 
-    def _draw(
-        self, camera: int, size: int, colour: bool, centres: bool, paint: Mapping[int, Colour]
-    ) -> Frame:
+    def _draw(self, camera: int, size: int, colour: bool, centres: bool, paint: Mapping[int, Colour]) -> Frame:
         scene, self._camera.fixedcamid = self._scene, camera
         mujoco.mjv_updateScene(
             self._model, self._data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene
@@ -48,9 +46,7 @@ class NativePainter:
         geom_of = np.zeros(scene.ngeom + 1, np.int32)
         for drawn in scene.geoms[: scene.ngeom]:
             if drawn.rgba[3] <= 0:
-                drawn.segid = (
-                    -1
-                )  # robosuite hides sites by a negative alpha, and they would still cut the masks.
+                drawn.segid = -1  # robosuite hides sites by a negative alpha, and they would still cut the masks.
             elif drawn.objtype == mujoco.mjtObj.mjOBJ_GEOM:
                 geom_of[drawn.segid + 1] = drawn.objid + 1
                 if drawn.objid in paint:
@@ -71,9 +67,7 @@ class NativePainter:
             mujoco.mjr_resizeOffscreen(size, size, context)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
         context.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR  # The precise end of a float buffer.
-        self._scene.flags[mujoco.mjtRndFlag.mjRND_SEGMENT] = self._scene.flags[
-            mujoco.mjtRndFlag.mjRND_IDCOLOR
-        ] = ids
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SEGMENT] = self._scene.flags[mujoco.mjtRndFlag.mjRND_IDCOLOR] = ids
         viewport, pixels = mujoco.MjrRect(0, 0, size, size), np.empty((size, size, 3), np.uint8)
         mujoco.mjr_render(viewport, self._scene, context)
         mujoco.mjr_readPixels(pixels, depth, viewport, context)

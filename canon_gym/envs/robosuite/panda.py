@@ -67,9 +67,7 @@ class PandaTask(ABC):
         self._controller = PandaController(template, model, data)
         self._arm = [model.joint(name).qposadr[0] for name in robot.robot_model.arm_joints]
         self._fingers = [model.joint(name).qposadr[0] for name in gripper.joints]
-        self._pads = [
-            model.geom(gripper.important_geoms[f"{side}_fingerpad"][0]).id for side in ("left", "right")
-        ]
+        self._pads = [model.geom(gripper.important_geoms[f"{side}_fingerpad"][0]).id for side in ("left", "right")]
         self._wrist = data.body(robot.robot_model.eef_name["right"]).xquat
         self.hand = data.site(gripper.important_sites["grip_site"])
 
@@ -150,7 +148,7 @@ class PandaTask(ABC):
     def write_layout(self, root: ET.Element) -> None:
         """Put what `place` changed in the model into its XML."""
 
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Nothing is held but memory."""
 
 

@@ -23,6 +23,13 @@ class Task:
     """Whose versions decide the physics and the pixels."""
     threads: bool = True
     """Whether simulators may be built and stepped on several threads. If not, each stays on the caller's."""
+    family: str | None = None
+    """The scenes of a family share one bundled segmenter."""
+
+    @property
+    def segmenter_home(self) -> str:
+        """The folder of the bundled weights that holds its segmenter."""
+        return self.family or self.scene
 
     def env_id(self, variant: str) -> str:
         return f"{self.name}-{variant}"

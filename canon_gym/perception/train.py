@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from canon_gym.envs.task import Task
@@ -30,6 +31,7 @@ def train_segmenter(
     task: Task,
     out: Path,
     *,
+    others: Sequence[Task] = (),
     cameras: Sequence[str] | None = None,
     renderer: str | None = None,
     frames: int = FRAMES,
@@ -37,13 +39,20 @@ def train_segmenter(
     seed: int = 0,
     device: str = "auto",
 ) -> float:
-    """Write a checkpoint folder for `masks=` and `depth=`, and return the final loss."""
+    """Write a checkpoint folder for `masks=` and `depth=`, and return the final loss.
+
+    It also learns the scenes of `others`, through the same cameras. The scenes share `frames` equally.
+    """
     refuse_existing(out)
     cameras, where = camera_names(task, cameras), pick_device(device)
-    data = gather(task, cameras, IMAGE_SIZE, renderer, whole_number("frames", frames, 1, MAX_FRAMES), seed)
+    scenes = {each.scene: each for each in (task, *others)}
+    share = -(-whole_number("frames", frames, 1, MAX_FRAMES) // len(scenes))
+    parts = [gather(each, cameras, IMAGE_SIZE, renderer, share, seed) for each in scenes.values()]
+    # Popped, so that no more than one channel is held twice.
+    data = {channel: np.concatenate([part.pop(channel) for part in parts]) for channel in list(parts[0])}
     network, loss = fit_segmenter(data, budget, seed, where)
     config = {
-        "scenes": [task.scene],
+        "scenes": list(scenes),
         "cameras": cameras,
         "labels": [label.name.lower() for label in Label],
         "resolution": IMAGE_SIZE,

@@ -5,18 +5,31 @@ from typing import Any
 from canon_gym.envs.task import Task
 from canon_gym.ood_variants.presets import CUBE_COLOURS, TABLE_COLOURS, presets
 
+_PANDA: dict[str, Any] = {
+    "cameras": ("agentview", "robot0_eye_in_hand"),
+    "renderers": ("fast", "native"),
+    "packages": ("robosuite", "mujoco", "numba"),
+}
 _LIFT: dict[str, Any] = {
     "scene": "lift",
     "simulator": "canon_gym.envs.robosuite.lift:Lift",
     "instruction": "lift the cube",
     "horizon": 200,
-    "cameras": ("agentview", "robot0_eye_in_hand"),
-    "renderers": ("fast", "native"),
-    "packages": ("robosuite", "mujoco", "numba"),
+    **_PANDA,
 }
+
+
+def _hinged(name: str, scene: str, instruction: str) -> Task:
+    simulator = f"canon_gym.envs.robosuite.hinged.simulators:{name}"
+    return Task(f"Canon{name}", scene, simulator, presets(TABLE_COLOURS), instruction, 150, family="hinged", **_PANDA)
+
 
 TASKS = [
     Task("CanonLift", presets=presets(CUBE_COLOURS, TABLE_COLOURS), **_LIFT),
     Task("CanonLiftObj", presets=presets(CUBE_COLOURS), **_LIFT),
     Task("CanonLiftBg", presets=presets(TABLE_COLOURS), **_LIFT),
+    _hinged("CloseGrill", "close-grill", "close the grill"),
+    _hinged("ToiletSeatDown", "toilet-seat-down", "toilet seat down"),
+    _hinged("CloseMicrowave", "close-microwave", "close microwave"),
+    _hinged("OpenBox", "open-box", "open box"),
 ]

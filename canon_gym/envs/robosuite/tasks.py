@@ -17,19 +17,20 @@ _LIFT: dict[str, Any] = {
     "horizon": 200,
     **_PANDA,
 }
+_HINGED: dict[str, Any] = {"family": "hinged", **_PANDA}
 
 
-def _hinged(name: str, scene: str, instruction: str) -> Task:
+def _hinged(name: str, scene: str, instruction: str, horizon: int) -> Task:
     simulator = f"canon_gym.envs.robosuite.hinged.simulators:{name}"
-    return Task(f"Canon{name}", scene, simulator, presets(TABLE_COLOURS), instruction, 150, family="hinged", **_PANDA)
+    return Task(f"Canon{name}", scene, simulator, presets(TABLE_COLOURS), instruction, horizon, **_HINGED)
 
 
 TASKS = [
     Task("CanonLift", presets=presets(CUBE_COLOURS, TABLE_COLOURS), **_LIFT),
     Task("CanonLiftObj", presets=presets(CUBE_COLOURS), **_LIFT),
     Task("CanonLiftBg", presets=presets(TABLE_COLOURS), **_LIFT),
-    _hinged("CloseGrill", "close-grill", "close the grill"),
-    _hinged("ToiletSeatDown", "toilet-seat-down", "toilet seat down"),
-    _hinged("CloseMicrowave", "close-microwave", "close microwave"),
-    _hinged("OpenBox", "open-box", "open box"),
+    _hinged("CloseGrill", "close-grill", "close the grill", 150),
+    _hinged("ToiletSeatDown", "toilet-seat-down", "toilet seat down", 150),
+    _hinged("CloseMicrowave", "close-microwave", "close microwave", 150),
+    _hinged("OpenBox", "open-box", "open box", 180),
 ]

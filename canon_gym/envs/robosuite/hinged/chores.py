@@ -1,7 +1,7 @@
 """What is to be done with each appliance, and where it may stand. Metres and radians."""
 
 from dataclasses import dataclass
-from math import cos, pi, radians, sin
+from math import cos, radians, sin
 
 import numpy as np
 
@@ -21,8 +21,9 @@ class Push:
     """Clear of the lid, and open to the sky."""
     press: Vector
     """Against the lid."""
-    tilt: float = 0.0
-    """Of the fingers from straight down, away from the robot."""
+    fingers: Vector = (0, 0, -1)
+    across: Vector = (0, 1, 0)
+    """Unit vectors in the world: where the fingers point, and the line along which they open."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Chore:
     """The hinge's first angle, and the one that it must pass."""
     centre: tuple[float, float]
     facing: float
-    """0 is towards the scene camera, and pi towards the robot."""
+    """0 is towards the scene camera, and a quarter turn towards its right."""
     yaw: float
     """RLBench's range, to either side of `facing`."""
     push: Push
@@ -80,8 +81,8 @@ OPEN_BOX = Chore(
     appliances.BOX,
     start=0,
     goal=radians(90),
-    centre=(0.07, 0),
-    facing=pi,
+    centre=(0, 0.02),
+    facing=radians(-90),
     yaw=radians(22.5),
-    push=Push(ready=(0.17, 0, -0.03), press=(0.115, 0, -0.015), tilt=radians(40)),
+    push=Push(ready=(0.17, 0, -0.03), press=(0.115, 0, -0.015), fingers=(0, 0.8, -0.6), across=(-1, 0, 0)),
 )

@@ -33,8 +33,7 @@ def expert_action(chore: Chore, hinge: np.ndarray, lid: np.ndarray, tip: np.ndar
     pushing = press + (ahead - press) * _ramp(math.hypot(*press), 0.045, 0.02)
     move = 18 * (approach + engaged * (pushing - approach))
 
-    fingers = np.array([math.sin(push.tilt), 0, -math.cos(push.tilt)])
-    turn = 1.5 * (np.cross(hand[:, 2], fingers) + np.cross(hand[:, 0], [0, 1, 0]))
+    turn = 1.5 * (np.cross(hand[:, 2], push.fingers) + np.cross(hand[:, 0], push.across))
     return np.array([*move * _SPEED / max(math.hypot(*move), _SPEED), *turn.clip(-0.4, 0.4), 1])
 
 

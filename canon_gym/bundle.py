@@ -1,35 +1,55 @@
 """The recipe of the bundled weights."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from canon_gym.datasets.collect import collect
 from canon_gym.envs.task import Task
+from canon_gym.envs.tasks import TASKS
 from canon_gym.learning.checkpoint import BUNDLED
 from canon_gym.learning.loop import Budget
 from canon_gym.perception.train import train_segmenter
 from canon_gym.policies.train import train_policy
 
-SEGMENTER_FRAMES = 24_000
-SEGMENTER = Budget(steps=30_000, batch_size=128, learning_rate=6e-3)
-DEMONSTRATIONS = 300
-POLICY = Budget(steps=4000, batch_size=64, learning_rate=2e-3)
-"""Every policy gets the same demonstrations and this same budget."""
-POLICY_VIEWS = ("rgb", "l0", "l1", "blind")
+
+@dataclass(frozen=True)
+class Recipe:
+    frames: int = 24_000
+    segmenter: Budget = Budget(steps=30_000, batch_size=128, learning_rate=6e-3)  # noqa: RUF009
+    demonstrations: int = 300
+    policy: Budget = Budget(steps=4000, batch_size=64, learning_rate=2e-3)  # noqa: RUF009
+    """Every policy gets the same demonstrations and this same budget."""
+    views: tuple[str, ...] = ("rgb", "l0", "l1")
+
+
+RECIPES = {
+    "lift": Recipe(views=("rgb", "l0", "l1", "blind")),
+    "hinged": Recipe(
+        frames=38_400,
+        segmenter=Budget(steps=12_000, batch_size=128, learning_rate=6e-3),
+        demonstrations=400,
+        policy=Budget(steps=8000, batch_size=128, learning_rate=2e-3),
+    ),
+}
+"""By `Task.segmenter_home`. Any other gets the defaults."""
 
 
 def remake(task: Task, device: str = "auto") -> Iterator[Path]:
-    """Train what the package's `weights/<scene>` lacks, so that a stopped run goes on. Yield each new checkpoint."""
-    segmenter = BUNDLED / task.scene / "segmenter"
+    """Train what the package's `weights` lacks for a task, so that a stopped run goes on. Yield each new checkpoint."""
+    recipe = RECIPES.get(task.segmenter_home, Recipe())
+    segmenter = BUNDLED / task.segmenter_home / "segmenter"
     if not segmenter.exists():
-        train_segmenter(task, segmenter, frames=SEGMENTER_FRAMES, budget=SEGMENTER, device=device)
+        # In the table's order, so that the weights do not depend on which task of a family asks first.
+        first, *others = [each for each in TASKS.values() if each.segmenter_home == task.segmenter_home] or [task]
+        train_segmenter(first, segmenter, others=others, frames=recipe.frames, budget=recipe.segmenter, device=device)
         yield segmenter
-    missing = {view: out for view in POLICY_VIEWS if not (out := BUNDLED / task.scene / f"fmp-{view}").exists()}
+    missing = {view: out for view in recipe.views if not (out := BUNDLED / task.scene / f"fmp-{view}").exists()}
     if not missing:
         return
     with TemporaryDirectory() as scratch:
-        collect(task.env_id("ID"), data := Path(scratch, "demos.hdf5"), DEMONSTRATIONS)
+        collect(task.env_id("ID"), data := Path(scratch, "demos.hdf5"), recipe.demonstrations)
         for view, out in missing.items():
-            train_policy(data, out, view=view, blind=view == "blind", budget=POLICY, device=device)
+            train_policy(data, out, view=view, blind=view == "blind", budget=recipe.policy, device=device)
             yield out

@@ -45,7 +45,9 @@ def train_segmenter(
     """
     refuse_existing(out)
     cameras, where = camera_names(task, cameras), pick_device(device)
-    scenes = {each.scene: each for each in (task, *others)}
+    scenes: dict[str, Task] = {}
+    for each in (task, *others):
+        scenes.setdefault(each.scene, each)
     share = -(-whole_number("frames", frames, 1, MAX_FRAMES) // len(scenes))
     parts = [gather(each, cameras, IMAGE_SIZE, renderer, share, seed) for each in scenes.values()]
     # Popped, so that no more than one channel is held twice.

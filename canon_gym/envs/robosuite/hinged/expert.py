@@ -28,7 +28,7 @@ def expert_action(chore: Chore, hinge: np.ndarray, lid: np.ndarray, tip: np.ndar
     stray = ready + way * np.clip(-ready @ way / (way @ way), 0, 1)
     engaged = _ramp(math.hypot(*stray), 0.035, 0.015)
     aside = _ramp(math.hypot(*ready[:2]), 0.015, 0.045)
-    approach = ready + [0, 0, _HOP * aside]
+    approach = ready + np.array([0, 0, _HOP * aside])
     approach[:2] *= 1 - aside * _ramp(approach[2], 0.015, 0.04)  # A hand that is low and astray rises first.
     pushing = press + (ahead - press) * _ramp(math.hypot(*press), 0.045, 0.02)
     move = 18 * (approach + engaged * (pushing - approach))

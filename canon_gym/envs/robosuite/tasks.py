@@ -31,6 +31,6 @@ TASKS = [
     Task("CanonLiftBg", presets=presets(TABLE_COLOURS), **_LIFT),
     _hinged("CloseGrill", "close-grill", "close the grill", 150),
     _hinged("ToiletSeatDown", "toilet-seat-down", "toilet seat down", 150),
-    _hinged("CloseMicrowave", "close-microwave", "close microwave", 150),
-    _hinged("OpenBox", "open-box", "open box", 180),
+    _hinged("CloseMicrowave", "close-microwave", "close microwave", 180),
+    _hinged("OpenBox", "open-box", "open box", 200),
 ]

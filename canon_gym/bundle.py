@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from canon_gym.datasets.collect import collect
 from canon_gym.envs.task import Task
-from canon_gym.learning.checkpoint import BUNDLED
+from canon_gym.files import BUNDLED
 from canon_gym.learning.loop import Budget
 from canon_gym.perception.train import train_segmenter
 from canon_gym.policies.train import train_policy

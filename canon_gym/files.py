@@ -7,6 +7,9 @@ from pathlib import Path
 
 from canon_gym.errors import InputError
 
+BUNDLED = Path(__file__).parent / "weights"
+"""Holds `<scene>/<name>` checkpoints."""
+
 
 def refuse_existing(path: Path) -> None:
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):

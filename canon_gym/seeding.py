@@ -1,9 +1,11 @@
 """Independent random streams per episode, and the ranges that keep training off evaluation seeds."""
 
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -34,10 +36,26 @@ def training_seed(seed: int, episode: int) -> int:
 
 @contextmanager
 def global_streams_kept() -> Iterator[None]:
-    """Put Python's and NumPy's global streams back after code that draws from them."""
+    """Put the global streams of Python, NumPy and torch back after code that draws from them."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    generators = [(generator, generator.get_state()) for generator in _torch_generators()]
     try:
         yield
     finally:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
+        for generator, state in generators:
+            generator.set_state(state)
+
+
+def seed_global_streams(seed: int) -> None:
+    """For code that takes no generator. `seed` is below 2 ** 32."""
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    for generator in _torch_generators():
+        generator.manual_seed(seed)
+
+
+def _torch_generators() -> list[Any]:
+    torch = sys.modules.get("torch")
+    return [torch.default_generator, *torch.cuda.default_generators] if torch else []

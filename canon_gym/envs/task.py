@@ -23,6 +23,8 @@ class Task:
     """Whose versions decide the physics and the pixels."""
     threads: bool = True
     """Whether simulators may be built and stepped on several threads. If not, each stays on the caller's."""
+    exclusive: bool = False
+    """Whether a process can hold only one such simulator."""
 
     def env_id(self, variant: str) -> str:
         return f"{self.name}-{variant}"

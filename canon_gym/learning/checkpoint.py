@@ -13,8 +13,6 @@ from canon_gym.errors import InputError
 from canon_gym.files import refuse_existing, staged
 
 FORMAT = 1
-BUNDLED = Path(__file__).parents[1] / "weights"
-"""Holds `<scene>/<name>` checkpoints."""
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 
 Module = TypeVar("Module", bound=nn.Module)

@@ -12,7 +12,7 @@ _REPAINT = (0.3, 0.2, 0.85, 0.85)
 
 def augment(images: torch.Tensor, coverage: torch.Tensor) -> torch.Tensor:
     """`images` is (N, 3, H, W), and `coverage` (N, regions, H, W) each region's share of a pixel; both 0 to 1."""
-    return _spoil(_repaint(images, coverage))
+    return _spoil(_repaint(images.contiguous(), coverage.contiguous()))
 
 
 def _repaint(images: torch.Tensor, coverage: torch.Tensor) -> torch.Tensor:
@@ -27,14 +27,18 @@ def _repaint(images: torch.Tensor, coverage: torch.Tensor) -> torch.Tensor:
         size = (count, regions, *shape, *(1,) * (3 - len(shape)))
         return torch.rand(size, device=images.device) * (high - low) + low
 
-    def field(cells: int, channels: int) -> torch.Tensor:
-        knots = uniform(-1, 1, channels, cells, cells).flatten(1, 2)
-        return F.interpolate(knots, (height, width), mode="bilinear").unflatten(1, (regions, channels))
+    def ramps(size: int, cells: int) -> torch.Tensor:
+        places = torch.linspace(0, cells - 1, size, device=images.device)
+        return (1 - (places[:, None] - torch.arange(cells, device=images.device)).abs()).clamp(min=0)
+
+    def field(cells: int, strength: torch.Tensor, tint: float) -> torch.Tensor:
+        """Smooth noise. Bilinear upsampling is many times faster as two matrix products."""
+        knots = (uniform(-1, 1, 1, cells, cells) + tint * uniform(-1, 1, 3, cells, cells)) * strength
+        return ramps(height, cells) @ knots @ ramps(width, cells).T
 
     share, pixels = coverage[:, :, None], images[:, None]
-    purity = share**8
-    sums = F.avg_pool2d(torch.cat([pixels * purity, purity], dim=2).flatten(1, 2), 3, 1, 1).unflatten(1, (-1, 4))
-    old = torch.where(share == 1, pixels, sums[:, :, :3] / (sums[:, :, 3:] + 1e-9))
+    purity = share.square().square().square()
+    old = torch.where(share == 1, pixels, _neighbourhood(pixels * purity) / (_neighbourhood(purity) + 1e-8))
     brightness = old.amax(dim=2, keepdim=True)
     typical = (brightness * share).sum((3, 4), keepdim=True) / (share.sum((3, 4), keepdim=True) + 1e-6)
     shading = (brightness / (typical + 1e-3) + 1e-3) ** uniform(0.3, 1.4)
@@ -44,11 +48,11 @@ def _repaint(images: torch.Tensor, coverage: torch.Tensor) -> torch.Tensor:
     colour = torch.where(uniform(0, 1) < 0.15, colour * uniform(0, 0.3), colour)
     # Now and then a region is close to the table's colour, so that shape and shading must do.
     colour = torch.where(uniform(0, 1) < 0.1, colour[:, -1:] + uniform(-0.15, 0.15, 3), colour)
-    pattern = field(2, 1) * uniform(0, 0.12)
+    pattern = 1 + field(2, uniform(0, 0.12), tint=0)
     for cells in (8, 28):
-        pattern = pattern + (uniform(0, 1) < 0.08) * uniform(0, 0.5) * (field(cells, 1) + 0.3 * field(cells, 3))
+        pattern += field(cells, (uniform(0, 1) < 0.08) * uniform(0, 0.5), tint=0.3)
     gloss = uniform(0, 1) ** 2 * 0.3 * shading ** uniform(0, 3)
-    new = (colour * shading * (1 + pattern) + gloss).clamp(0, 1)
+    new = pattern.mul_(colour).mul_(shading).add_(gloss).clamp_(0, 1)
 
     chances = uniform(0, 1)
     chosen = torch.stack([chances[:, region] < chance for region, chance in enumerate(_REPAINT)], dim=1)
@@ -56,6 +60,13 @@ def _repaint(images: torch.Tensor, coverage: torch.Tensor) -> torch.Tensor:
     untouched = 1 - (share * chosen).sum(dim=1).ceil().clamp(max=1)
     blend = (share * torch.where(chosen, new, old)).sum(dim=1)
     return untouched * images + (1 - untouched) * blend
+
+
+def _neighbourhood(values: torch.Tensor) -> torch.Tensor:
+    """The sum of each 3 x 3 block of the last two axes."""
+    padded = F.pad(values, (1, 1, 1, 1))
+    rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
+    return rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]
 
 
 def _spoil(images: torch.Tensor) -> torch.Tensor:
@@ -66,7 +77,7 @@ def _spoil(images: torch.Tensor) -> torch.Tensor:
         return (draws[:, :1] < chance) * (draws[:, 1:] * 2 - 1)
 
     images = images * (1 + 0.4 * sometimes(0.25) + 0.15 * sometimes(0.2, 3))
-    blurred = F.avg_pool2d(images, 3, 1, 1, count_include_pad=False)
+    blurred = _neighbourhood(images) / _neighbourhood(torch.ones_like(images[:1, :1]))
     images = images.lerp(blurred, 0.7 * sometimes(0.12).abs())
     images = images + 0.04 * sometimes(0.12) * torch.randn_like(images)
     return (images.clamp(0, 1) * 255).round() / 255

@@ -8,8 +8,9 @@ from torch.nn import functional as F
 
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
+from canon_gym.files import BUNDLED
 from canon_gym.frames import Array, Frame
-from canon_gym.learning.checkpoint import BUNDLED, Checkpoint
+from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import at_most_threads, pick_device, seeded
 from canon_gym.perception.network import UNet, labels_from
 

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+INPUTS = ("view", "masks", "depth", "cameras", "image_size", "renderer")
+"""The keywords of `gym.make` that decide what a policy is shown."""
+
 
 class Turn(NamedTuple):
     """Whose observation a row of a batch is. `step == 0` starts an episode in that slot."""
@@ -19,7 +22,7 @@ class Turn(NamedTuple):
 @dataclass(kw_only=True, eq=False)
 class Policy:
     inputs: dict[str, Any] = field(default_factory=dict)
-    """What it was trained on, where that is known: view, masks, depth, cameras, image_size, renderer."""
+    """What it was trained on, where that is known, by the keys of `INPUTS`."""
     about: dict[str, Any] = field(default_factory=dict)
     """For the record."""
     blind: bool = False

@@ -1,0 +1,3 @@
+from canon_gym.cli import main
+
+main()

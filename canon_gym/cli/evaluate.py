@@ -1,0 +1,126 @@
+"""demo, eval, report and serve."""
+
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from canon_gym.cli.options import Device, Groups, parse_groups
+from canon_gym.errors import InputError
+
+if TYPE_CHECKING:
+    from canon_gym.evaluation.report import Results
+
+_OWN = "[default: what the policy records]"
+_UNKNOWN = "For policies that do not record their own."
+
+
+def demo(
+    episodes: Annotated[int, Option(help="Per policy and variant.")] = 20,
+    out: Annotated[Path | None, Option(help="The run's folder. [default: a new one under runs/]")] = None,
+) -> None:
+    """Watch a raw-RGB policy collapse under colour shifts, and an L0 policy hold."""
+    print("Two policies, trained alike on a red cube and a white table, now meet new colours (OOD1-3).")
+    print("fmp-rgb sees raw pixels. fmp-l0 sees flat colours, painted from masks predicted from those pixels.")
+    out = out or Path("runs", time.strftime("demo-%Y%m%d-%H%M%S"))
+    _evaluate(["CanonLift"], ["bundled:fmp-rgb", "bundled:fmp-l0"], episodes=episodes, out=out)
+
+
+def evaluate(
+    tasks: Annotated[list[str], Argument(help="A task's name for its ID and OOD1-3, or a full id for that one.")],
+    policy: Annotated[
+        list[str], Option(help="expert, bundled:NAME, a checkpoint folder, module:factory or ws://host:port. Repeat.")
+    ],
+    episodes: Annotated[int, Option(help="Per policy and variant. A larger number extends a run.")] = 50,
+    seed: Annotated[int, Option(help="The first episode's seed; the others count up from it.")] = 0,
+    num_envs: Annotated[int, Option(help="Episodes at a time.")] = 8,
+    out: Annotated[Path | None, Option(help="The run's folder. The same command again resumes.")] = None,
+    group: Groups = None,
+    view: Annotated[str | None, Option(help=f"{_UNKNOWN} [default: l0]")] = None,
+    camera: Annotated[list[str] | None, Option(help=f"{_UNKNOWN} Repeat. [default: the task's]")] = None,
+    image_size: Annotated[int | None, Option(help=f"{_UNKNOWN} [default: 84]")] = None,
+    masks: Annotated[str | None, Option(help=f"learned, sim (an oracle) or a folder. {_OWN}")] = None,
+    depth: Annotated[str | None, Option(help=f"learned, sim (an oracle) or a folder. {_OWN}")] = None,
+    renderer: Annotated[str | None, Option(help=f"fast or native. {_OWN}")] = None,
+    max_steps: Annotated[int | None, Option(help="The time limit. [default: the task's]")] = None,
+    videos: Annotated[int, Option(help="How many episodes report.html shows.")] = 6,
+    device: Device = "cpu",
+    timeout: Annotated[float, Option(help="Seconds of silence allowed to a simulator or a server.")] = 60,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Play on this Ray cluster.")] = None,
+) -> None:
+    """Score policies on the same scenes in every variant. Exits with 1 if any episode ended in an error."""
+    sys.path.append(str(Path.cwd()))  # For module:factory.
+    _evaluate(
+        tasks, policy, episodes=episodes, seed=seed, num_envs=num_envs, out=out, groups=parse_groups(group),
+        view=view, cameras=camera or None, image_size=image_size, masks=masks, depth=depth, renderer=renderer,
+        max_steps=max_steps, videos=videos, device=device, timeout=timeout, ray=ray,
+    )  # fmt: skip
+
+
+def _evaluate(tasks: list[str], policies: list[str], out: Path | None, **options: Any) -> None:
+    from canon_gym.evaluation import run
+
+    warnings.simplefilter("ignore", run.EpisodeErrors)  # The table shows them.
+    try:
+        results = run.evaluate(tasks, policies, out=out, **options)
+    except KeyboardInterrupt:
+        print(
+            "Stopped." + (f" Finished episodes are in {out}; the same --out resumes." if out else ""), file=sys.stderr
+        )
+        raise typer.Exit(130) from None
+    _finish(results, out)
+
+
+def _finish(results: "Results", out: Path | None) -> None:
+    from canon_gym.cli.terminal import show
+
+    for table in results.tables("success", "methods", "method_comparisons", "comparisons", "errors"):
+        show(table.title, table.header, table.rows, table.note, table.labels)
+    print(f"\nReport, with videos: {out / 'report.html'}" if out else "\nNothing was saved; --out FOLDER keeps a run.")
+    if results.summary["errors"]:
+        raise typer.Exit(1)
+
+
+def report(
+    runs: Annotated[list[Path], Argument(help="Folders that `eval --out` wrote.")],
+    out: Annotated[Path | None, Option(help="Where to write. [default: the run's folder, if there is one run]")] = None,
+    group: Groups = None,
+) -> None:
+    """Merge runs into one report.html, with summary.json, Markdown, CSV and LaTeX."""
+    from canon_gym.evaluation.report import FILES, Results
+    from canon_gym.evaluation.store import read_run
+
+    results = Results([read_run(folder) for folder in runs], parse_groups(group))
+    if out is None and len(runs) > 1:
+        raise InputError("Give --out FOLDER for the merged report.")
+    out = out or runs[0]
+    own = len(runs) == 1 and out.resolve() == runs[0].resolve()
+    found = {path.name for path in out.glob("[!.]*")}
+    if found and not own and found != set(FILES):
+        raise InputError(f"{out} holds more than an earlier report, and nothing is overwritten. Choose another --out.")
+    results.write(out)
+    _finish(results, out)
+
+
+def serve(
+    policy: Annotated[str, Option(help="bundled:NAME or a checkpoint folder.")],
+    task: Annotated[str | None, Argument(help="The task whose bundled policy is meant.")] = None,
+    host: Annotated[str, Option(help="Anyone who can reach this address can use the policy.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 picks a free one.")] = 8000,
+    device: Device = "cpu",
+) -> None:
+    """Serve a policy over openpi's websocket protocol."""
+    from canon_gym.policies.load import load_policy
+    from canon_gym.policies.serve import policy_server
+
+    if not (policy.startswith("bundled:") or Path(policy).expanduser().exists()):
+        raise InputError(f"Cannot serve {policy!r}. Valid: bundled:NAME or a checkpoint folder.")
+    loaded = load_policy(policy, task, device)
+    with policy_server(loaded, host, port) as server:
+        address = f"ws://{host}:{server.socket.getsockname()[1]}"
+        print(f"Serving {policy} at {address}. Send it observations in the view {loaded.inputs['view']!r}.", flush=True)
+        server.serve_forever()

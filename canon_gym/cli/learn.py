@@ -1,0 +1,109 @@
+"""collect and train."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from canon_gym.cli.options import Cameras, Depth, Device, Masks, Renderer
+from canon_gym.envs.tasks import lookup
+from canon_gym.errors import InputError
+
+Out = Annotated[Path, Option(help="A new checkpoint folder.")]
+Steps = Annotated[int | None, Option(help="Optimizer steps. [default: a few minutes' worth on a CPU]")]
+BatchSize = Annotated[int | None, Option(help="Examples per step.")]
+
+train = typer.Typer(help="Train a policy or a segmenter.", no_args_is_help=True, rich_markup_mode=None)
+
+
+def collect(
+    env_id: Annotated[str, Argument(help="Such as CanonLift-ID.")],
+    out: Annotated[Path, Option(help="A new HDF5 file.")],
+    episodes: int = 100,
+    seed: Annotated[int, Option(help="Different seeds share no scene, with each other or with evaluation.")] = 0,
+    noise: Annotated[float, Option(help="The largest deviation of the noise on the expert's actions.")] = 0.2,
+    cameras: Cameras = None,
+    image_size: int = 84,
+    renderer: Renderer = None,
+) -> None:
+    """Record the scripted expert's demonstrations, in robomimic's format."""
+    from canon_gym.datasets.collect import collect
+
+    failed = collect(
+        env_id, out, episodes, seed=seed, noise=noise, cameras=cameras or None, image_size=image_size, renderer=renderer
+    )
+    print(f"Wrote {episodes} demonstrations to {out}." + f" {failed} failed attempts were dropped." * bool(failed))
+
+
+def _budget(default: Any, **changes: int | None) -> Any:
+    return replace(default, **{name: value for name, value in changes.items() if value is not None})
+
+
+@train.command()
+def policy(
+    data: Annotated[Path, Argument(help="A file that `collect` wrote.")],
+    out: Out,
+    view: str = "l0",
+    masks: Masks = "learned",
+    depth: Depth = "learned",
+    blind: Annotated[bool, Option("--blind", help="See the robot's own state and no picture.")] = False,
+    split: Annotated[str | None, Option(help="Use only the demonstrations that mask/SPLIT lists.")] = None,
+    steps: Steps = None,
+    batch_size: BatchSize = None,
+    seed: int = 0,
+    device: Device = "auto",
+) -> None:
+    """Train the compact Flow Matching Policy."""
+    from canon_gym.policies.train import BUDGET, train_policy
+
+    budget = _budget(BUDGET, steps=steps, batch_size=batch_size)
+    loss = train_policy(
+        data,
+        out,
+        view=view,
+        masks=masks,
+        depth=depth,
+        blind=blind,
+        split=split,
+        budget=budget,
+        seed=seed,
+        device=device,
+    )
+    print(f"Wrote {out}, for --policy. Final loss: {loss:.3f}.")
+
+
+@train.command()
+def segmenter(
+    task: Annotated[str, Argument(help="Such as CanonLift. Only its ID scene is rendered.")],
+    out: Out,
+    cameras: Cameras = None,
+    renderer: Renderer = None,
+    frames: Annotated[int, Option(help="Pictures to render and train on.")] = 6000,
+    steps: Steps = None,
+    batch_size: BatchSize = None,
+    seed: int = 0,
+    device: Device = "auto",
+) -> None:
+    """Train the compact segmenter and its depth head."""
+    found, variants = lookup(task)
+    if "ID" not in variants:
+        raise InputError(f"The presets are a test set, and nothing trains on them. Use {found.name}.")
+    from canon_gym.perception.train import BUDGET, train_segmenter
+
+    budget = _budget(BUDGET, steps=steps, batch_size=batch_size)
+    loss = train_segmenter(
+        found, out, cameras=cameras or None, renderer=renderer, frames=frames, budget=budget, seed=seed, device=device
+    )
+    print(f"Wrote {out}, for masks= and depth=. Final loss: {loss:.3f}.")
+
+
+@train.command()
+def bundled(task: Annotated[str, Argument(help="Such as CanonLift.")], device: Device = "auto") -> None:
+    """Remake those of a task's bundled weights that are missing from the package."""
+    from canon_gym.bundle import remake
+
+    for folder in remake(lookup(task)[0], device):
+        print(f"Wrote {folder}.", flush=True)
+    print(f"{task} has all its weights. To remake one, delete its folder under canon_gym/weights.")

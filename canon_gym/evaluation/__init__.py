@@ -1,0 +1,1 @@
+"""Plan, run, store, statistics and report. `canon_gym.evaluate` is the way in."""

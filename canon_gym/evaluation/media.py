@@ -1,0 +1,98 @@
+"""A run's pictures and videos. They are drawn after it, from recorded actions, so the run itself draws no more."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import imageio.v2 as imageio
+import numpy as np
+
+from canon_gym.evaluation.pictures import contact_sheet, displayable
+from canon_gym.evaluation.plan import Episode, Plan
+from canon_gym.evaluation.play import Outcome, job_for
+from canon_gym.evaluation.store import Run, episode_of
+from canon_gym.files import staged
+from canon_gym.frames import stack
+from canon_gym.perception.canonicalizer import Canonicalizer
+
+_FRAMES = 40
+"""A longer episode is shown faster."""
+_FPS, _HEIGHT = 10, 168
+
+
+def _path(folder: Path, key: Any, suffix: str) -> Path:
+    """Named by a hash, since a policy's name may be any text."""
+    return folder / "media" / (hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16] + suffix)
+
+
+def sheet_path(folder: Path, task: str) -> Path:
+    return _path(folder, task, ".png")
+
+
+def video_path(folder: Path, episode: Episode) -> Path:
+    return _path(folder, episode, ".mp4")
+
+
+class Replays:
+    """Keeps the actions of each cell's first failure and first success."""
+
+    def __init__(self, folder: Path, run: Run) -> None:
+        self._folder, self._run = folder, run
+        self._kept = {(*e[:3], r["success"]): e for e, r in run.records.items() if _path(folder, e, ".npy").exists()}
+
+    def offer(self, outcome: Outcome) -> None:
+        episode = episode_of(outcome.record)
+        if outcome.actions is not None and (kind := (*episode[:3], outcome.record["success"])) not in self._kept:
+            with staged(_path(self._folder, episode, ".npy")) as scratch:
+                np.save(scratch, outcome.actions)
+            self._kept[kind] = episode
+
+    def draw(self, plan: Plan, videos: int) -> None:
+        """The contact sheets, and up to `videos` videos: failures first, with the policies taking turns."""
+        for task in plan.tasks:
+            if not (path := sheet_path(self._folder, task)).exists():
+                with staged(path) as scratch:
+                    _sheet(plan, task).save(scratch)
+        chosen: list[Episode] = []
+        for success in (False, True):
+            each = [
+                sorted((e for k, e in self._kept.items() if k[:2] == row and k[3] == success), reverse=True)
+                for row in plan.contenders
+            ]
+            chosen += [episode for turn in zip_longest(*each) for episode in turn if episode]
+        for episode in chosen[:videos]:
+            if not (path := video_path(self._folder, episode)).exists():
+                frames = list(_replay(plan, episode, np.load(_path(self._folder, episode, ".npy"))))
+                with staged(path) as scratch:
+                    imageio.mimwrite(scratch, frames, fps=_FPS, macro_block_size=2, ffmpeg_log_level="error")  # type: ignore[call-overload]
+
+
+def _sheet(plan: Plan, task: str) -> Any:
+    policies = list(plan.request.policies)
+    eyes = [plan.contenders[task, policy].eyes for policy in policies]
+    views = {json.dumps(e.describe()): e for e in [Canonicalizer("rgb", cameras=eyes[0].cameras), *eyes]}
+    with closing(job_for(plan, Episode(task, policies[0], next(iter(plan.shifts[task])), 0)).make_env()) as env:
+        return contact_sheet(env, plan.shifts[task], list(views.values()), plan.request.seed)
+
+
+def _replay(plan: Plan, episode: Episode, actions: np.ndarray) -> Iterator[np.ndarray]:
+    """Raw pictures on the left. On the right the policy's view or, if that is raw too, the simulator's L0."""
+    job, eyes = job_for(plan, episode), plan.contenders[episode[:2]].eyes
+    if eyes.view_name == "rgb":
+        eyes = Canonicalizer("l0", "sim", cameras=eyes.cameras)
+    every, zoom = -(-len(actions) // _FRAMES), max(_HEIGHT // job.image_size, 1)
+    with closing(job.make_env()) as env:
+        env.reset(seed=job.seed, options={"shifts": job.shifts})
+        for step in range(len(actions) + 1):
+            shown = step % every == 0 or step == len(actions)
+            if shown or eyes.tracks:
+                frame = stack([env.capture({"image", *eyes.reads})])
+                view = displayable(eyes(frame, first=[step == 0])[0])
+            if shown:
+                yield np.concatenate([*frame["image"][0], *view], axis=1).repeat(zoom, 0).repeat(zoom, 1)
+            if step < len(actions):
+                env.step(actions[step])

@@ -1,0 +1,52 @@
+"""Contact sheets: variants down, views across."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from canon_gym.envs.task_env import TaskEnv
+from canon_gym.frames import stack
+from canon_gym.ood_variants import Shift
+from canon_gym.perception.canonicalizer import Canonicalizer
+
+_TILE, _GAP, _MARGIN, _HEADING = 168, 6, 64, 26
+
+
+def displayable(pictures: np.ndarray) -> np.ndarray:
+    """Three channels. The two of `s2` show as blue and yellow."""
+    return pictures if pictures.shape[-1] == 3 else pictures[..., [1, 1, 0]]
+
+
+def title_of(eyes: Canonicalizer) -> str:
+    return f"{eyes.view_name} (oracle)" if eyes.oracle else eyes.view_name
+
+
+def contact_sheet(
+    env: TaskEnv, variants: Mapping[str, Sequence[Shift]], views: Sequence[Canonicalizer], seed: int = 0
+) -> Image.Image:
+    """One scene, part of the way through the expert's episode. Each cell has its cameras side by side."""
+    env.reset(seed=seed)
+    actions = []
+    while len(actions) < env.task.horizon and env.simulator.progress() < 0.3:
+        actions.append(env.expert_action())
+        env.step(actions[-1])
+
+    tile = _TILE if len(views) <= 3 else _TILE // 2
+    lefts = np.cumsum([_MARGIN, *(len(eyes.cameras) * tile + _GAP for eyes in views)]).tolist()
+    sheet = Image.new("RGB", (lefts[-1], _HEADING + len(variants) * (tile + _GAP)), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
+    for eyes, left in zip(views, lefts, strict=False):
+        pen.text((left + len(eyes.cameras) * tile // 2, _HEADING // 2), title_of(eyes), "black", font, anchor="mm")
+    for row, (variant, shifts) in enumerate(variants.items()):
+        top = _HEADING + row * (tile + _GAP)
+        pen.text((_MARGIN // 2, top + tile // 2), variant[:8], "black", font, anchor="mm")
+        env.reset(seed=seed, options={"shifts": shifts})
+        for action in actions:
+            env.step(action)
+        for eyes, left in zip(views, lefts, strict=False):
+            frame = stack([env.simulator.capture(eyes.cameras, env.image_size, eyes.reads)])
+            for index, picture in enumerate(displayable(eyes(frame, first=[True])[0])):
+                enlarged = Image.fromarray(picture).resize((tile, tile), Image.Resampling.NEAREST)
+                sheet.paste(enlarged, (left + index * tile, top))
+    return sheet

@@ -1,0 +1,190 @@
+"""Play episodes: simulators in worker processes; perception and policies here, batched over the slots that wait."""
+
+import sys
+from collections import Counter, defaultdict, deque
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from canon_gym.envs.simulator import Stage
+from canon_gym.errors import CanonError, InputError
+from canon_gym.evaluation.plan import Contender, Episode, Plan
+from canon_gym.evaluation.worker import Job, Report
+from canon_gym.evaluation.workers import Loss, Workers
+from canon_gym.frames import stack, to_observation
+from canon_gym.perception.scores import MASKS, iou, overlaps
+from canon_gym.policies.policy import Expert, Turn
+
+ATTEMPTS = 3
+"""An episode that takes its worker down this many times is recorded as an error."""
+
+
+class Outcome(NamedTuple):
+    record: dict[str, Any]
+    """A line of episodes.jsonl."""
+    actions: np.ndarray | None
+
+
+@dataclass
+class _Running:
+    episode: Episode
+    contender: Contender
+    report: Report | None = None
+    queued: np.ndarray = field(default_factory=lambda: np.empty(0))
+    overlaps: np.ndarray = field(default_factory=lambda: np.zeros((len(MASKS), 2), int))
+
+    def outcome(self, error: str | None = None) -> Outcome:
+        report, episode, task = self.report, self.episode, self.contender.task
+        record = {
+            "env_id": task.env_id(episode.variant if episode.variant in task.presets else "ID"),
+            **episode._asdict(),
+            "success": report is not None and report.stage == Stage.DONE,
+            "steps": report.steps if report else 0,
+            "init_hash": report.init_hash if report else None,
+            "error": error,
+            "stage": (report.stage if report else Stage.NONE).name.lower(),
+            **{f"iou_{mask}": value for mask, value in iou(self.overlaps).items()},
+            "oracle": self.contender.oracle,
+        }
+        return Outcome(record, report.actions if report else None)
+
+
+def job_for(plan: Plan, episode: Episode) -> Job:
+    contender = plan.contenders[episode.task, episode.policy]
+    eyes = contender.eyes
+    # Beside predicted masks the true ones are drawn too, to score them. The policy never gets those.
+    channels = () if contender.policy.blind else eyes.reads + ("labels",) * eyes.predicts_masks
+    return Job(
+        contender.task, plan.shifts[episode.task][episode.variant], episode.seed, plan.horizon(episode.task),
+        contender.renderer, eyes.cameras, contender.image_size, channels, isinstance(contender.policy, Expert),
+    )  # fmt: skip
+
+
+def play(plan: Plan, episodes: Iterable[Episode], slots: int, cores: int) -> Generator[Outcome, None, None]:
+    """Yield each episode's outcome once, as it ends."""
+    processes = slots if any(task.exclusive for task in plan.tasks.values()) else min(slots, cores)
+    with closing(Workers(processes, slots, plan.request.timeout)) as workers:
+        yield from _Table(plan, episodes, slots, workers, spare_cores=cores - processes).run()
+
+
+class _Table:
+    """Which episode is in which slot."""
+
+    def __init__(self, plan: Plan, episodes: Iterable[Episode], slots: int, workers: Workers, spare_cores: int) -> None:
+        self._plan, self._slots, self._workers, self._spare_cores = plan, slots, workers, spare_cores
+        self._waiting = deque(episodes)
+        self._running: dict[int, _Running] = {}
+        self._crashes: Counter[Episode] = Counter()
+
+    def run(self) -> Iterator[Outcome]:
+        while self._waiting or self._running:
+            self._fill()
+            reports, losses = self._workers.receive()
+            for slot, report in reports.items():
+                self._running[slot].report = report
+                if report.over:
+                    yield self._running.pop(slot).outcome()
+            for loss in losses:
+                yield from self._retry(loss)
+            batches: dict[Contender, dict[int, Report]] = defaultdict(dict)
+            for slot, report in reports.items():
+                if slot in self._running:
+                    batches[self._running[slot].contender][slot] = report
+            self._fill()
+            for contender, batch in batches.items():
+                yield from self._decide(contender, batch)
+
+    def _fill(self) -> None:
+        for slot in range(self._slots):
+            if self._waiting and slot not in self._running:
+                contender = self._plan.contenders[self._waiting[0][:2]]
+                if (
+                    sum(r.contender.policy is contender.policy for r in self._running.values())
+                    == contender.policy.max_slots
+                ):
+                    return
+                episode = self._waiting.popleft()
+                self._running[slot] = _Running(episode, contender)
+                self._workers.send(slot, job_for(self._plan, episode))
+
+    def _retry(self, loss: Loss) -> Iterator[Outcome]:
+        for slot in loss.slots:
+            if running := self._running.pop(slot, None):
+                self._crashes[running.episode] += slot == loss.culprit
+                if self._crashes[running.episode] < ATTEMPTS:
+                    self._waiting.appendleft(running.episode)
+                else:
+                    yield running.outcome(f"{loss.reason} ({ATTEMPTS} attempts)")
+
+    def _decide(self, contender: Contender, reports: dict[int, Report]) -> Iterator[Outcome]:
+        """Send these slots their next actions. A tracker must see every frame, so it gets them one by one."""
+        asking = [slot for slot in reports if not len(self._running[slot].queued)]
+        try:
+            observations = self._observe(contender, reports)
+        except Exception as error:
+            yield from (self._running.pop(slot).outcome(f"Perception failed: {_words(error)}") for slot in reports)
+            return
+        for slot, answer in zip(asking, self._ask(contender, asking, observations, reports), strict=True):
+            try:
+                self._running[slot].queued = _chunk(answer, reports[slot].action_size)
+            except CanonError as error:
+                yield self._running.pop(slot).outcome(str(error))
+        for slot in reports.keys() & self._running.keys():
+            running = self._running[slot]
+            now, running.queued = np.split(running.queued, [1 if contender.eyes.tracks else len(running.queued)])
+            self._workers.send(slot, now)
+
+    def _observe(self, contender: Contender, reports: dict[int, Report]) -> dict[int, dict[str, np.ndarray]]:
+        observations = {slot: {"state": report.state} for slot, report in reports.items()}
+        if contender.policy.blind:
+            return observations
+        eyes, frame = contender.eyes, stack([report.frame for report in reports.values()])
+        with self._beside_workers():
+            seen = eyes.perceive(frame, list(reports), [report.steps == 0 for report in reports.values()])
+        for row, (slot, pictures) in enumerate(zip(reports, eyes.draw(seen), strict=True)):
+            observations[slot] |= to_observation({"image": pictures}, eyes.cameras)
+            if eyes.predicts_masks:
+                self._running[slot].overlaps += overlaps(seen["labels"][row], frame["labels"][row])
+        return observations
+
+    def _ask(self, contender: Contender, slots: list[int], observations: dict, reports: dict[int, Report]) -> list[Any]:
+        if not slots:
+            return []
+        instruction = contender.task.instruction
+        turns = [Turn(slot, self._running[slot].episode.seed, reports[slot].steps, instruction) for slot in slots]
+        try:
+            answers = list(contender.policy.predict(stack([observations[slot] for slot in slots]), turns))
+            if len(answers) != len(slots):
+                raise InputError(f"It gave {len(answers)} answers for a batch of {len(slots)}.")
+        except Exception as error:
+            return [error] * len(slots)
+        return answers
+
+    def _beside_workers(self) -> Any:
+        if "torch" not in sys.modules:
+            return nullcontext()
+        from canon_gym.learning.runtime import at_most_threads
+
+        return at_most_threads(self._spare_cores)
+
+
+def _chunk(answer: Any, size: int) -> np.ndarray:
+    """A policy's answer as (steps, action size)."""
+    if isinstance(answer, BaseException):
+        raise CanonError(f"The policy failed: {_words(answer)}")
+    try:
+        chunk = np.array(answer, np.float64, ndmin=2)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise CanonError(f"The policy returned something other than numbers: {_words(error)}") from error
+    if chunk.ndim != 2 or chunk.shape[1] != size or not len(chunk):
+        raise CanonError(f"The policy returned shape {np.shape(answer)}. Valid: ({size},) or (steps, {size}).")
+    if not np.isfinite(chunk).all():
+        raise CanonError("The policy returned NaN or inf.")
+    return chunk
+
+
+def _words(error: BaseException) -> str:
+    return (str(error) if isinstance(error, CanonError) else f"{type(error).__name__}: {error}")[:1000]

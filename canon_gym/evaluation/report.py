@@ -1,0 +1,88 @@
+"""Results: one or more runs, their summary, and every file that is made from it."""
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from canon_gym.evaluation import export
+from canon_gym.evaluation.media import sheet_path, video_path
+from canon_gym.evaluation.merge import merge
+from canon_gym.evaluation.store import Run
+from canon_gym.evaluation.summary import check_groups, summarize
+from canon_gym.evaluation.tables import Table, marked, task_tables
+from canon_gym.files import write_text
+
+FILES = ("summary.json", "report.html", "results.md", "results.csv", "results.tex")
+
+
+class Results:
+    """`groups` names methods, each with the policies that are its training seeds."""
+
+    def __init__(self, runs: Sequence[Run], groups: Mapping[str, Sequence[str]] | None = None) -> None:
+        self._runs = runs
+        self._merged, self._names = merge(runs)
+        check_groups(groups or {}, list(dict.fromkeys(name for names in self._names for name in names.values())))
+        self._merged.setup["groups"] |= groups or {}
+
+    @property
+    def episodes(self) -> list[dict[str, Any]]:
+        """The lines of episodes.jsonl, by task, policy, variant and seed."""
+        return [record for _, record in sorted(self._merged.records.items())]
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The contents of summary.json."""
+        return summarize(self._merged)
+
+    def tables(self, *kinds: str) -> list[Table]:
+        """Every table, or those of the kinds that `tables.task_tables` names."""
+        each = [task_tables(task, about) for task, about in self.summary["tasks"].items()]
+        return [table for tables in each for kind, table in tables.items() if not kinds or kind in kinds]
+
+    def __str__(self) -> str:
+        return export.markdown(self.tables("success", "errors", "methods"))
+
+    def write(self, folder: Path) -> None:
+        summary, tables = json.dumps(self.summary, indent=1) + "\n", self.tables()
+        texts = (summary, self._html(), export.markdown(tables), export.cells_csv(self.summary), export.latex(tables))
+        for name, text in zip(FILES, texts, strict=True):
+            write_text(folder / name, text)
+
+    def _html(self) -> str:
+        import jinja2
+
+        from canon_gym.evaluation.plot import success_plot
+
+        tasks = [
+            {
+                "name": task,
+                "about": about,
+                "tables": task_tables(task, about),
+                "plot": _embedded(success_plot(about), "image/svg+xml"),
+                **self._media(task),
+            }
+            for task, about in self.summary["tasks"].items()
+        ]
+        loader = jinja2.PackageLoader("canon_gym.evaluation", "")
+        page = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+        return page.get_template("report.html.jinja").render(summary=self.summary, tasks=tasks, marked=marked)
+
+    def _media(self, task: str) -> dict[str, Any]:
+        sheets, videos = [], {}
+        for run, names in zip(self._runs, self._names, strict=True):
+            if run.folder is None:
+                continue
+            if (sheet := sheet_path(run.folder, task)).exists():
+                sheets.append(_embedded(sheet.read_bytes(), "image/png"))
+            for episode, record in run.records.items():
+                if episode.task == task and (video := video_path(run.folder, episode)).exists():
+                    policy, source = names[episode[:2]], _embedded(video.read_bytes(), "video/mp4")
+                    videos[record["success"], policy, *episode[2:]] = {**record, "policy": policy, "source": source}
+        return {"sheets": list(dict.fromkeys(sheets)), "videos": [videos[key] for key in sorted(videos)]}
+
+
+def _embedded(data: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

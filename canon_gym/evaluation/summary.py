@@ -1,0 +1,174 @@
+"""From episodes to the numbers of summary.json. Episodes that ended in an error are counted apart, never scored."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from canon_gym.errors import InputError, one_of
+from canon_gym.evaluation import statistics
+from canon_gym.evaluation.store import FORMAT, Run
+from canon_gym.perception.scores import MASKS
+
+OOD_MEAN = "OOD mean"
+
+Cell = dict[int, dict[str, Any]]
+"""Records by seed."""
+
+
+def check_groups(groups: Mapping[str, Sequence[str]], policies: Sequence[str]) -> None:
+    for method, members in groups.items():
+        for member in members:
+            one_of(f"policy in the group {method!r}", member, policies)
+        if len(set(members)) < max(len(members), 2):
+            raise InputError(f"The group {method!r} needs two or more different policies, one per training seed.")
+
+
+def summarize(run: Run) -> dict[str, Any]:
+    cells: dict[str, dict[tuple[str, str], Cell]] = defaultdict(lambda: defaultdict(dict))
+    for episode, record in sorted(run.records.items()):
+        cells[episode.task][episode.policy, episode.variant][episode.seed] = record
+    tasks = {task: _task(about, cells[task], run.setup["groups"]) for task, about in run.setup["tasks"].items()}
+    errors = sum(record["error"] is not None for record in run.records.values())
+    return {"format": FORMAT, "episodes": len(run.records), "errors": errors, "tasks": tasks}
+
+
+def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Mapping[str, Sequence[str]]) -> dict:
+    variants, policies = list(about["variants"]), list(about["policies"])
+    shifted = [variant for variant in variants if variant != "ID"]
+    scored = {
+        (policy, variant): {seed: r for seed, r in cells[policy, variant].items() if r["error"] is None}
+        for policy in policies
+        for variant in variants
+    }
+    rows = {}
+    for policy in policies:
+        own = {v: _cell(scored[policy, v], cells[policy, v]) for v in variants if cells[policy, v]}
+        overall = _ood(_scores([[scored[policy, v] for v in shifted]]), own, shifted)
+        rows[policy] = {"setup": about["policies"][policy], "cells": own, "ood": overall}
+
+    pairs = [((p, v), (p, "ID")) for p in policies for v in shifted if "ID" in variants]
+    pairs += [((later, v), (earlier, v)) for earlier, later in combinations(policies, 2) for v in variants]
+    comparisons = [found for a, b in pairs if (found := _compare(a, b, scored[a], scored[b]))]
+    for comparison, p in zip(comparisons, statistics.holm([c["p"] for c in comparisons]), strict=True):
+        oracle = any(rows[comparison[side]]["setup"]["oracle"] for side in ("policy", "against_policy"))
+        comparison |= {
+            "p_holm": p,
+            "verdict": _verdict(p <= statistics.ALPHA, comparison["difference"]),
+            "oracle": oracle,
+        }
+
+    present = {method: members for method, members in groups.items() if set(members) <= set(policies)}
+    columns = {variant: [variant] for variant in variants} | ({OOD_MEAN: shifted} if shifted else {})
+    methods = _methods(present, columns, scored, {policy: rows[policy]["setup"]["oracle"] for policy in policies})
+    return {
+        "horizon": about["horizon"],
+        "variants": about["variants"],
+        "policies": rows,
+        "comparisons": comparisons,
+        **methods,
+    }
+
+
+def _cell(scored: Cell, played: Cell) -> dict[str, Any]:
+    successes, episodes = sum(record["success"] for record in scored.values()), len(scored)
+    ious = {mask: [v for r in scored.values() if (v := r.get(f"iou_{mask}")) is not None] for mask in MASKS}
+    return {
+        "successes": successes,
+        "episodes": episodes,
+        "errors": len(played) - episodes,
+        "error_messages": dict(Counter(r["error"] for r in played.values() if r["error"]).most_common(3)),
+        "rate": successes / episodes if episodes else None,
+        "interval": statistics.wilson(successes, episodes) if episodes else None,
+        "stages": dict(Counter(record["stage"] for record in scored.values())),
+        **{f"iou_{mask}": float(np.mean(values)) if values else None for mask, values in ious.items()},
+    }
+
+
+def _shared_seeds(cells: Sequence[Cell]) -> list[int]:
+    """Those that every cell has, with one and the same scene."""
+    first = cells[0] if cells else {}
+    return [s for s in first if all(s in cell and cell[s]["init_hash"] == first[s]["init_hash"] for cell in cells)]
+
+
+def _scores(rows: Sequence[Sequence[Cell]]) -> np.ndarray:
+    """(rows, shared seeds): success, averaged over each row's cells."""
+    seeds = _shared_seeds([cell for row in rows for cell in row])
+    return np.array([[np.mean([cell[seed]["success"] for cell in row]) for seed in seeds] for row in rows])
+
+
+def _ood(scores: np.ndarray, cells: dict[str, dict[str, Any]], shifted: list[str]) -> dict[str, Any] | None:
+    if not scores.size:
+        return None
+    mean, worst = float(scores.mean()), min(shifted, key=lambda variant: cells[variant]["rate"])
+    in_distribution = cells.get("ID", {}).get("rate")
+    return {
+        "mean": mean,
+        "interval": statistics.wilson(float(scores.sum()), scores.size),
+        "seeds": scores.size,
+        "worst": cells[worst]["rate"],
+        "worst_variant": worst,
+        "retained": mean / in_distribution if in_distribution else None,
+    }
+
+
+def _compare(name: tuple[str, str], against: tuple[str, str], first: Cell, second: Cell) -> dict[str, Any] | None:
+    ours, theirs = _scores([[first], [second]])
+    if not (pairs := len(ours)):
+        return None
+    gains, losses = int((ours > theirs).sum()), int((ours < theirs).sum())
+    return {
+        **dict(zip(("policy", "variant", "against_policy", "against_variant"), name + against, strict=True)),
+        "pairs": pairs,
+        "gains": gains,
+        "losses": losses,
+        "difference": (gains - losses) / pairs,
+        "interval": statistics.paired_interval(gains, losses, pairs),
+        "p": statistics.mcnemar(gains, losses),
+    }
+
+
+def _verdict(real: bool, difference: float) -> str:
+    return "inconclusive" if not real else "higher" if difference > 0 else "lower"
+
+
+def _methods(
+    groups: Mapping[str, Sequence[str]],
+    columns: dict[str, list[str]],
+    scored: dict[tuple[str, str], Cell],
+    oracle: dict[str, bool],
+) -> dict[str, Any]:
+    def table(members: Sequence[str], column: str) -> np.ndarray:
+        return _scores([[scored[policy, variant] for variant in columns[column]] for policy in members])
+
+    methods = {}
+    for method, members in groups.items():
+        tables = {column: table(members, column) for column in columns}
+        cells = {
+            column: {"rate": float(t.mean()), "interval": statistics.seeds_interval(t), "episodes": t.shape[1]}
+            for column, t in tables.items()
+            if t.shape[1] > 1
+        }
+        methods[method] = {"policies": members, "oracle": any(oracle[m] for m in members), "cells": cells}
+
+    comparisons = []
+    for earlier, later in combinations(groups, 2):
+        for column in columns:
+            first, second = np.split(table([*groups[later], *groups[earlier]], column), [len(groups[later])])
+            if first.shape[1] > 1:
+                low, high = statistics.seeds_difference_interval(first, second)
+                difference = float(first.mean() - second.mean())
+                comparisons.append(
+                    {
+                        "method": later,
+                        "against": earlier,
+                        "variant": column,
+                        "difference": difference,
+                        "interval": (low, high),
+                        "verdict": _verdict(low > 0 or high < 0, difference),
+                        "oracle": methods[later]["oracle"] or methods[earlier]["oracle"],
+                    }
+                )
+    return {"methods": methods, "method_comparisons": comparisons}

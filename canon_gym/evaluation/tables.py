@@ -1,0 +1,175 @@
+"""The summary as tables of plain text. The terminal, HTML, Markdown and LaTeX all show these same cells."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from canon_gym.envs.simulator import Stage
+from canon_gym.evaluation.summary import OOD_MEAN
+
+ORACLE_NOTE = "An oracle row uses the simulator's own masks, depth or state: it is an upper bound."
+MISSING = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    """A line break in a cell sets a figure apart from its detail."""
+    note: str = ""
+    labels: int = 1
+    """How many leading columns hold names, not numbers."""
+
+
+def marked(name: str, oracle: bool) -> str:
+    return f"{name} (oracle)" if oracle else name
+
+
+def task_tables(task: str, about: dict[str, Any]) -> dict[str, Table]:
+    tables = {
+        "success": _success(task, about),
+        "errors": _errors(task, about),
+        "methods": _methods(task, about),
+        "method_comparisons": _method_comparisons(task, about),
+        "comparisons": _comparisons(task, about),
+        "diagnosis": _diagnosis(task, about),
+    }
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def _percent(value: float | None, sign: str = "") -> str:
+    return MISSING if value is None else f"{100 * value:{sign}.1f}"
+
+
+def _span(interval: tuple[float, float], sign: str = "") -> str:
+    return f"[{_percent(interval[0], sign)}, {_percent(interval[1], sign)}]"
+
+
+def _p(value: float) -> str:
+    return f"{value:.2g}" if value < 0.001 else f"{value:.3f}"
+
+
+def _rows(about: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    return ((marked(policy, row["setup"]["oracle"]), row) for policy, row in about["policies"].items())
+
+
+def _rate(cell: dict[str, Any] | None) -> str:
+    if cell is None:
+        return MISSING
+    lines = [_percent(cell["rate"])]
+    if cell["episodes"]:
+        lines += [_span(cell["interval"]), f"{cell['successes']}/{cell['episodes']}"]
+    return "\n".join(lines + [f"{cell['errors']} error{'s' * (cell['errors'] > 1)}"] * bool(cell["errors"]))
+
+
+def _success(task: str, about: dict[str, Any]) -> Table:
+    shifted, rows = len(about["variants"].keys() - {"ID"}) > 0, []
+    for name, row in _rows(about):
+        setup, ood = row["setup"], row["ood"]
+        seen = ", ".join([setup["view"], *(f"{setup[key]} {key}" for key in ("masks", "depth") if setup[key])])
+        overall = [MISSING] * 3
+        if ood:
+            overall = [
+                f"{_percent(ood['mean'])}\n{_span(ood['interval'])}",
+                *map(_percent, (ood["worst"], ood["retained"])),
+            ]
+        rows.append([f"{name}\n{seen}", *(_rate(row["cells"].get(v)) for v in about["variants"]), *overall * shifted])
+    note = "Success in %, with 95% Wilson intervals."
+    if shifted:
+        note += " Retained is the OOD mean as a share of ID."
+    if any(row["setup"]["oracle"] for row in about["policies"].values()):
+        note += f" {ORACLE_NOTE}"
+    return Table(task, ["Policy", *about["variants"], *[OOD_MEAN, "Worst", "Retained"] * shifted], rows, note)
+
+
+def _errors(task: str, about: dict[str, Any]) -> Table:
+    rows = [
+        [name, variant, message, str(count)]
+        for name, row in _rows(about)
+        for variant, cell in row["cells"].items()
+        for message, count in cell["error_messages"].items()
+    ]
+    note = "These episodes are in no rate, so a rate beside them may mislead. The same command plays them again."
+    return Table(f"{task}: errors", ["Policy", "Variant", "Error", "Episodes"], rows, note, labels=3)
+
+
+def _comparisons(task: str, about: dict[str, Any]) -> Table:
+    names = dict(zip(about["policies"], dict(_rows(about)), strict=True))
+    rows = [
+        [
+            names[c["policy"]],
+            c["variant"],
+            c["against_variant"] if c["against_policy"] == c["policy"] else names[c["against_policy"]],
+            f"{_percent(c['difference'], '+')}\n{_span(c['interval'], '+')}",
+            str(c["pairs"]),
+            _p(c["p"]),
+            _p(c["p_holm"]),
+            c["verdict"],
+        ]
+        for c in about["comparisons"]
+    ]
+    note = (
+        "Differences in points on the same scenes, with 95% intervals. p is McNemar's exact test. The verdict "
+        "follows p after Holm's adjustment over this table, at 0.05; inconclusive does not mean equal."
+    )
+    header = ["Policy", "Variant", "Against", "Difference", "Pairs", "p", "Holm p", "Verdict"]
+    return Table(f"{task}: paired differences", header, rows, note, labels=3)
+
+
+def _diagnosis(task: str, about: dict[str, Any]) -> Table:
+    stages = [stage.name.lower() for stage in Stage]
+    rows = [
+        [
+            name,
+            variant,
+            *(MISSING if cell[key] is None else f"{cell[key]:.3f}" for key in ("iou_robot", "iou_target")),
+            *(str(cell["stages"].get(stage, 0)) for stage in stages),
+        ]
+        for name, row in _rows(about)
+        for variant, cell in row["cells"].items()
+    ]
+    note = (
+        "Episodes by the furthest stage reached, and the mean IoU of the masks that the policy was shown. "
+        "A low IoU points to perception; failures at a high IoU point to control."
+    )
+    header = ["Policy", "Variant", "Robot IoU", "Target IoU", *map(str.capitalize, stages)]
+    return Table(f"{task}: diagnosis", header, rows, note, labels=2)
+
+
+def _methods(task: str, about: dict[str, Any]) -> Table:
+    columns = list(dict.fromkeys(column for method in about["methods"].values() for column in method["cells"]))
+    rows = [
+        [
+            f"{marked(name, method['oracle'])}\n{len(method['policies'])} seeds",
+            *(
+                f"{_percent(c['rate'])}\n{_span(c['interval'])}" if (c := method["cells"].get(v)) else MISSING
+                for v in columns
+            ),
+        ]
+        for name, method in about["methods"].items()
+    ]
+    note = "Success in %, with 95% intervals from a bootstrap over training seeds and episodes."
+    return Table(f"{task}: methods", ["Method", *columns], rows, note)
+
+
+def _method_comparisons(task: str, about: dict[str, Any]) -> Table:
+    names = {name: marked(name, method["oracle"]) for name, method in about["methods"].items()}
+    rows = [
+        [
+            names[c["method"]],
+            c["variant"],
+            names[c["against"]],
+            f"{_percent(c['difference'], '+')}\n{_span(c['interval'], '+')}",
+            c["verdict"],
+        ]
+        for c in about["method_comparisons"]
+    ]
+    note = "Differences in points, with 95% bootstrap intervals. Each verdict stands alone, without adjustment."
+    return Table(
+        f"{task}: differences between methods",
+        ["Method", "Variant", "Against", "Difference", "Verdict"],
+        rows,
+        note,
+        labels=3,
+    )

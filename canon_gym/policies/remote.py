@@ -1,0 +1,95 @@
+"""A policy in another process or on another machine, over openpi's websocket protocol."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from websockets.exceptions import InvalidURI, WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from canon_gym.errors import CanonError, InputError
+from canon_gym.policies import wire
+from canon_gym.policies.policy import Policy, Turn
+
+METADATA_KEY = "canon_gym"
+"""Under this key of its greeting, a server may give `inputs`, `about` and `blind`, as in `Policy`."""
+MAX_MESSAGE_BYTES = 2**27
+
+_QUIET = logging.Logger("canon_gym.remote", logging.CRITICAL)
+
+
+class RemotePolicy(Policy):
+    """A server that cannot be reached, or is silent for `timeout` seconds, is given up for the rest of the run."""
+
+    def __init__(self, address: str, timeout: float) -> None:
+        # The protocol has no episodes, so a stranger's server, which may keep a history, gets one at a time.
+        super().__init__(max_slots=1)
+        self._address, self._timeout, self._open = address, timeout, ExitStack()
+        self._connection: ClientConnection | None = None
+        self._greeting: bytes | str | None = None
+        self._lost: CanonError | None = None
+        try:
+            self._connect()
+            ours = wire.unpack(self._greeting).get(METADATA_KEY)  # type: ignore[arg-type]
+        except InvalidURI as error:
+            raise InputError(f"{address!r} is not a server's address. Valid: ws://host:port.") from error
+        except Exception as error:
+            self.about = {"unreachable": str(self._give_up(error))}
+            return
+        if ours:
+            self.inputs, self.about, self.blind = ours.get("inputs", {}), ours.get("about", {}), bool(ours.get("blind"))
+            self.max_slots = None
+
+    def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[Any]:
+        requests = (
+            {**{key: rows[row] for key, rows in batch.items()}, "prompt": t.instruction, "seed": t.seed, "step": t.step}
+            for row, t in enumerate(turns)
+        )
+        return [self._lost or self._ask(request) for request in requests]
+
+    def _ask(self, request: dict[str, Any]) -> Any:
+        try:
+            connection = self._connection or self._connect()
+        except (OSError, WebSocketException) as error:
+            return self._give_up(error)
+        try:
+            connection.send(wire.pack(request))
+            reply = connection.recv(self._timeout)
+            if isinstance(reply, str):  # The server sends its error as text, and hangs up.
+                raise CanonError(f"The server's policy failed: {reply.strip().rpartition(chr(10))[2]}")
+            return wire.unpack(reply)["actions"]
+        except TimeoutError as error:
+            return self._give_up(error)
+        except KeyError:
+            return CanonError(f'The reply of {self._address} lacks "actions".')
+        except Exception as error:
+            self.close()
+            return error
+
+    def _connect(self) -> ClientConnection:
+        # No pings: a server that is busy with a large model does not answer them.
+        connection = self._open.enter_context(
+            connect(
+                self._address, compression=None, max_size=MAX_MESSAGE_BYTES, proxy=None, logger=_QUIET,
+                open_timeout=self._timeout, close_timeout=1, ping_interval=None,
+            )
+        )  # fmt: skip
+        greeting = connection.recv(self._timeout)
+        if self._greeting not in (None, greeting):
+            raise ConnectionError("another policy now answers there")
+        self._greeting, self._connection = greeting, connection
+        return connection
+
+    def _give_up(self, error: Exception) -> CanonError:
+        self.close()
+        self._lost = CanonError(
+            f"No answer from {self._address} ({type(error).__name__}: {error}). Start the server, or raise "
+            f"--timeout from {self._timeout:g} s, and run the same command again."
+        )
+        return self._lost
+
+    def close(self) -> None:
+        self._open.close()
+        self._connection = None

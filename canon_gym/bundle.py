@@ -28,9 +28,9 @@ RECIPES = {
     "lift": Recipe(views=("rgb", "l0", "l1", "blind")),
     "hinged": Recipe(
         frames=38_400,
-        segmenter=Budget(steps=12_000, batch_size=128, learning_rate=6e-3),
+        segmenter=Budget(steps=16_000, batch_size=128, learning_rate=6e-3),
         demonstrations=400,
-        policy=Budget(steps=8000, batch_size=128, learning_rate=2e-3),
+        policy=Budget(steps=6000, batch_size=64, learning_rate=2e-3),
     ),
 }
 """By `Task.segmenter_home`. Any other gets the defaults."""

@@ -28,7 +28,7 @@ def camera_names(task: Task, cameras: str | Sequence[str] | None) -> tuple[str, 
     return names
 
 
-class TaskEnv(gym.Env[dict[str, np.ndarray], np.ndarray]):
+class TaskEnv(gym.Env[Any, np.ndarray]):
     """Observations hold `state`, and `<camera>_<channel>` for each of `channels` (see `frames.Frame`).
 
     With no channels nothing is drawn until `capture` is called. `reset` takes this episode's shifts as
@@ -69,9 +69,11 @@ class TaskEnv(gym.Env[dict[str, np.ndarray], np.ndarray]):
             "labels": lambda: spaces.Box(0, int(max(Label)), (size, size), np.uint8),
             "depth": lambda: spaces.Box(0, largest, (size, size), np.float32),
         }
-        entries = {f"{camera}_{channel}": boxes[channel]() for camera in self.cameras for channel in channels}
+        entries: dict[str, Any] = {
+            f"{camera}_{channel}": boxes[channel]() for camera in self.cameras for channel in channels
+        }
         entries["state"] = spaces.Box(-10, 10, (self.simulator.state_size,), np.float32)
-        self.observation_space = spaces.Dict(dict(entries))
+        self.observation_space = spaces.Dict(entries)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -68,7 +68,7 @@ class Replays:
             if not (path := video_path(self._folder, episode)).exists():
                 frames = list(_replay(plan, episode, np.load(_path(self._folder, episode, ".npy"))))
                 with staged(path) as scratch:
-                    imageio.mimwrite(scratch, frames, fps=_FPS, macro_block_size=2, ffmpeg_log_level="error")  # type: ignore[call-overload]
+                    imageio.mimwrite(scratch, frames, fps=_FPS, macro_block_size=2, ffmpeg_log_level="error")
 
 
 def _sheet(plan: Plan, task: str) -> Any:

@@ -27,7 +27,7 @@ def contact_sheet(
 ) -> Image.Image:
     """One scene, part of the way through the expert's episode. Each cell has its cameras side by side."""
     env.reset(seed=seed)
-    actions = []
+    actions: list[np.ndarray] = []
     while len(actions) < env.task.horizon and env.simulator.progress() < 0.3:
         actions.append(env.expert_action())
         env.step(actions[-1])

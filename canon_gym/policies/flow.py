@@ -9,7 +9,7 @@ from torch import nn
 
 from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import at_most_threads, pick_device, seeded
-from canon_gym.policies.policy import Policy, Turn
+from canon_gym.policies.policy import Policy, Turn, check_batch
 from canon_gym.seeding import Stream, stream
 
 KIND = "flow-policy"
@@ -121,15 +121,18 @@ class FlowPolicy(Policy):
     @torch.no_grad()
     def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[np.ndarray]:
         shape = self._network.shape
+        keys = [] if self.blind else [f"{camera}_image" for camera in self.inputs["cameras"]]
+        picture = (self.inputs["image_size"], self.inputs["image_size"], shape.channels)
+        check_batch(batch, {"state": (shape.state,), **dict.fromkeys(keys, picture)})
         noise = np.stack(
             [
                 stream(t.seed, Stream.POLICY, t.step).standard_normal((shape.chunk, shape.action), np.float32)
                 for t in turns
             ]
         )
-        pictures = [] if self.blind else [batch[f"{camera}_image"] for camera in self.inputs["cameras"]]
+        pictures = [batch[key] for key in keys]
         state, start, *images = (
             torch.from_numpy(np.array(values)).to(self._device) for values in (batch["state"], noise, *pictures)
         )
-        with at_most_threads(len(turns) // 8):
+        with at_most_threads(len(turns) // 32):
             return list(self._network.sample(images, state.float(), start).clamp(-1, 1).cpu().numpy())

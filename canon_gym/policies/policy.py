@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from canon_gym.errors import InputError
+
 INPUTS = ("view", "masks", "depth", "cameras", "image_size", "renderer")
 """The keywords of `gym.make` that decide what a policy is shown."""
 
@@ -40,3 +42,12 @@ class Policy:
 
 class Expert(Policy):
     """Stands for the task's scripted expert, which reads the true state and so runs beside the simulator."""
+
+
+def check_batch(batch: Mapping[str, np.ndarray], wanted: Mapping[str, tuple[int, ...]]) -> None:
+    """Refuse observations of another shape than the policy was trained on, which a network might take in silence."""
+    for key, shape in wanted.items():
+        values = batch.get(key)
+        if values is None or values.shape[1:] != shape or (key != "state" and values.dtype != np.uint8):
+            found = "nothing" if values is None else f"{values.dtype} {values.shape[1:]}"
+            raise InputError(f"This policy reads {key} of shape {shape}, pictures as uint8, and was given {found}.")

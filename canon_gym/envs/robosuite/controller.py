@@ -74,8 +74,7 @@ class PandaController:
         _substeps(action[:6].clip(-1, 1) * self._step_size, *self._arguments)
 
 
-@intrinsic
-def _call(context: Any, function: Any, model: Any, data: Any) -> Any:
+def _typed_call(context: Any, function: Any, model: Any, data: Any) -> Any:
     """Call `void function(mjModel*, mjData*)` by address. Numba cannot cache a call through ctypes."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -84,6 +83,9 @@ def _call(context: Any, function: Any, model: Any, data: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.void(function, model, data), generate
+
+
+_call: Any = intrinsic(_typed_call)
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -151,7 +153,7 @@ def _substeps(
         _call(step2, model, data)
 
 
-_helper = numba.njit(error_model="numpy", _nrt=False)
+_helper = numba.njit(error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 
 
 @_helper

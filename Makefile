@@ -1,0 +1,45 @@
+# Each target sets up all that it needs. .venv has Python 3.11, NumPy 1 and robosuite 1.5.2;
+# .venv312 has Python 3.12, NumPy 2 and robosuite 1.5.1.
+.PHONY: demo test test-slow lint test-311 test-312 benchmarks
+
+SETUP := setup.cfg pyproject.toml scripts/environment.sh
+# The two environments are tested side by side, so each keeps to one core.
+PYTEST := OMP_NUM_THREADS=1 LP_NUM_THREADS=1 bin/python -m pytest -q -p no:cacheprovider
+
+demo: .venv/.demo
+	.venv/bin/canon-gym demo
+
+test: lint .venv312/.test
+	$(MAKE) --no-print-directory -j2 test-311 test-312
+
+lint: .venv/.test
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
+
+test-311: .venv/.test
+	$(PYTEST:bin/%=.venv/bin/%)
+
+test-312: .venv312/.test
+	$(PYTEST:bin/%=.venv312/bin/%) -m "not slow and not once"
+
+test-slow: .venv/.test .venv312/.test
+	.venv/bin/python -m pytest -m slow --timeout 7200
+
+benchmarks: .venv/.test
+	for name in speed fidelity masks throughput; do .venv/bin/python benchmarks/$$name.py || exit; done
+
+.venv/.demo: $(SETUP) constraints/python3.11.txt
+	scripts/system-packages.sh
+	scripts/environment.sh .venv 3.11 .
+	touch $@
+
+.venv/.test: .venv/.demo
+	scripts/system-packages.sh test
+	scripts/environment.sh .venv 3.11 ".[dev,ray]" openpi-client
+	touch $@
+
+.venv312/.test: .venv/.test constraints/python3.12.txt
+	scripts/environment.sh .venv312 3.12 ".[dev]"
+	touch $@

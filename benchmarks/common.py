@@ -1,0 +1,41 @@
+"""What the benchmarks share."""
+
+import argparse
+import os
+import platform
+from pathlib import Path
+
+from canon_gym.envs.tasks import lookup
+
+
+def arguments(description, **defaults):
+    """A task, and an option per default."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("task", nargs="?", default="CanonLift", type=lambda name: lookup(name)[0])
+    for name, default in defaults.items():
+        parser.add_argument(f"--{name}", default=default, type=type(default))
+    return parser.parse_args()
+
+
+def machine(task):
+    cpus = Path("/proc/cpuinfo").read_text().splitlines()
+    name = next((line.partition(": ")[2] for line in cpus if line.startswith("model name")), platform.machine())
+    versions = ", ".join(f"{package} {version}" for package, version in task.versions().items())
+    return f"{name}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}, {versions}"
+
+
+def print_table(header, rows):
+    for cells in [header, ["---"] * len(header), *rows]:
+        print("|", " | ".join(map(str, cells)), "|")
+    print(flush=True)
+
+
+def stock_env(task, size=84, **keywords):
+    """The task in robosuite itself, as its users make it."""
+    from canon_gym.envs.robosuite.library import contained_robosuite
+    from canon_gym.envs.task_env import TaskEnv
+
+    name = TaskEnv(task).simulator.env_name
+    cameras = {"camera_names": list(task.cameras), "camera_heights": size, "camera_widths": size}
+    with contained_robosuite() as robosuite:
+        return robosuite.make(name, robots="Panda", ignore_done=True, **cameras, **keywords)

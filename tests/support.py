@@ -1,0 +1,51 @@
+"""Helpers that several test files share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "canon_gym.cli"]
+DEVELOPMENT_SEED = 10**6
+"""Tests of skill use seeds from here on, away from those of the published tables."""
+
+
+def cli(*arguments, status=0, cwd=None):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def lines_of(folder):
+    return [json.loads(line) for line in (folder / "episodes.jsonl").read_text().splitlines()]
+
+
+def expert_episode(env, seed):
+    """Yield what each step of the expert returns."""
+    env.reset(seed=seed)
+    over = False
+    while not over:
+        result = env.step(env.unwrapped.expert_action())
+        over = result[2] or result[3]
+        yield result
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(np.array_equal(first[key], second[key]) for key in first)
+
+
+def stock_lift(ours=None, **keywords):
+    """robosuite's own Lift; with `ours`, rebuilt from that simulator's XML and put in its state."""
+    from canon_gym.envs.robosuite.library import contained_robosuite
+
+    with contained_robosuite() as robosuite:
+        env = robosuite.make("Lift", **{"robots": "Panda", "hard_reset": False, "ignore_done": True, **keywords})
+        if ours:
+            env.reset_from_xml_string(ours.episode_attributes()["model_file"])
+            env.sim.set_state_from_flattened(ours.snapshot())
+            env.sim.forward()
+    return env

@@ -27,9 +27,8 @@ class Recipe:
 RECIPES = {
     "lift": Recipe(views=("rgb", "l0", "l1", "blind")),
     "hinged": Recipe(
-        frames=38_400,
-        segmenter=Budget(steps=16_000, batch_size=128, learning_rate=6e-3),
-        demonstrations=400,
+        frames=28_800,
+        segmenter=Budget(steps=12_000, batch_size=128, learning_rate=6e-3),
         policy=Budget(steps=6000, batch_size=64, learning_rate=2e-3),
     ),
 }

@@ -1,6 +1,10 @@
+import importlib.util
+import sys
+
 import gymnasium as gym
 import pytest
 from hypothesis import settings
+from support import ROOT
 
 import canon_gym  # noqa: F401
 
@@ -20,3 +24,16 @@ def make():
     yield make
     for env in made:
         env.close()
+
+
+@pytest.fixture
+def fake_rlbench(monkeypatch):
+    """The fake in RLBench's place, in this process and in the workers that it starts."""
+    if importlib.util.find_spec("rlbench"):
+        pytest.skip("the real RLBench is installed, and the contract tests run on it")
+    monkeypatch.syspath_prepend(ROOT / "tests" / "fake_rlbench")
+    monkeypatch.setenv("COPPELIASIM_ROOT", "fake")
+    fake = importlib.import_module("rlbench")
+    yield fake
+    for name in ["rlbench", *fake.MODULES]:
+        del sys.modules[name]

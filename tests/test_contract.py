@@ -1,5 +1,6 @@
 """What every task promises. A new task is covered by being in the table."""
 
+import importlib.util
 import random
 
 import numpy as np
@@ -22,6 +23,8 @@ SCENES = {task.scene: task for task in reversed(TASKS.values())}
 @pytest.fixture(params=list(SCENES)[::-1])
 def task(request):
     task = SCENES[request.param]
+    if "rlbench" in task.packages and not importlib.util.find_spec("rlbench"):
+        request.getfixturevalue("fake_rlbench")
     try:
         TaskEnv(task).close()
     except SetupError as error:
@@ -36,7 +39,7 @@ def env(task, make):
 
 @pytest.mark.filterwarnings("ignore:.*is different from the unwrapped version")
 def test_gymnasium_accepts_it(task, make):
-    check_env(make(task.env_id("OOD1"), view="l1", masks="sim", depth="sim"), skip_close_check=task.exclusive)
+    check_env(make(task.env_id("OOD1"), view="l1", masks="sim", depth="sim"), skip_render_check=task.exclusive)
 
 
 def test_every_view_fits_its_space(task, make):
@@ -55,7 +58,7 @@ def test_shifts_change_the_first_frame_and_no_physics(task, env):
     for shifts in [*task.presets.values(), ()]:
         observation, info = env.reset(seed=3, options={"shifts": shifts})
         for action in actions:
-            env.step(action if not task.exclusive else env.unwrapped.expert_action())
+            env.step(action)
         seen.append((observation, info["init_hash"], env.unwrapped.simulator.snapshot().tobytes()))
     assert len({physics[1:] for physics in seen}) == 1
     assert len({observation[f"{task.cameras[0]}_image"].tobytes() for observation, *_ in seen}) == len(task.presets)

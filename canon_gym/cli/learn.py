@@ -27,14 +27,23 @@ def collect(
     cameras: Cameras = None,
     image_size: int = 84,
     renderer: Renderer = None,
+    stored: Annotated[Path | None, Option(help="RLBench only: replay the dataset under this root folder.")] = None,
 ) -> None:
     """Record the scripted expert's demonstrations, in robomimic's format."""
     from canon_gym.datasets.collect import collect
 
-    failed = collect(
-        env_id, out, episodes, seed=seed, noise=noise, cameras=cameras or None, image_size=image_size, renderer=renderer
+    written, failed = collect(
+        env_id,
+        out,
+        episodes,
+        seed=seed,
+        noise=noise,
+        cameras=cameras or None,
+        image_size=image_size,
+        renderer=renderer,
+        stored=stored,
     )
-    print(f"Wrote {episodes} demonstrations to {out}." + f" {failed} failed attempts were dropped." * bool(failed))
+    print(f"Wrote {written} demonstrations to {out}." + f" {failed} failed attempts were dropped." * bool(failed))
 
 
 def _budget(default: Any, **changes: int | None) -> Any:

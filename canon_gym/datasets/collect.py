@@ -35,11 +35,13 @@ def collect(
     cameras: Sequence[str] | None = None,
     image_size: int = IMAGE_SIZE,
     renderer: str | None = None,
-) -> int:
-    """Write `episodes` successful demonstrations, and return how many attempts failed and were dropped.
+    stored: Path | None = None,
+) -> tuple[int, int]:
+    """Write `episodes` successful demonstrations. Return how many were written, and how many failed and were dropped.
 
     Each episode's actions get Gaussian noise, of a deviation drawn up to `noise`, so that the data shows how
-    to recover. Scenes come from seeds that no evaluation uses.
+    to recover. Scenes come from seeds that no evaluation uses. With `stored`, the root of a dataset in the
+    simulator's own format, its episodes are replayed instead, without noise, until they run out.
     """
     task, variants = lookup(env_id)
     if len(variants) > 1:
@@ -48,16 +50,18 @@ def collect(
     if not 0 <= noise <= 1:
         raise InputError(f"noise must be from 0 to 1, not {noise}.")
     refuse_existing(out)
-    shifts, failed = task.presets[variants[0]], 0
+    shifts, noise, written, failed = task.presets[variants[0]], 0 if stored else noise, 0, 0
 
     def make() -> TaskEnv:
         channels = ("image", "labels", "depth")
         return TaskEnv(task, channels=channels, cameras=cameras, image_size=image_size, renderer=renderer)
 
-    def play(env: TaskEnv, scene: int) -> Demonstration | None:
+    def play(env: TaskEnv, index: int) -> Demonstration | None:
+        scene = training_seed(seed, index)
+        origin = {"recording": recordings[index]} if stored else {}
         rng = stream(scene, Stream.EXPLORATION)
         deviation, steps = noise * rng.random(), []
-        observation, _ = env.reset(seed=scene, options={"shifts": shifts})
+        observation, _ = env.reset(seed=scene, options={"shifts": shifts, **origin})
         for _ in range(task.horizon):
             intended = env.expert_action()
             action = np.clip(intended + deviation * rng.standard_normal(intended.shape), -1, 1)
@@ -66,20 +70,27 @@ def collect(
             observation, reward, success, _, _ = env.step(action)
             steps.append({**step, "rewards": reward, "dones": int(success)})
             if success:
-                return Demonstration(stack(steps), {"seed": scene, **env.simulator.episode_attributes()})
+                source = {"recording": str(recordings[index].relative_to(stored))} if stored else {"seed": scene}
+                return Demonstration(stack(steps), {**source, **env.simulator.episode_attributes()})
         return None
 
     def successes(attempts: Iterator[Demonstration | None]) -> Iterator[Demonstration]:
-        nonlocal failed
+        nonlocal written, failed
         for _ in track(range(episodes), "Collecting"):
             before = failed
-            while (demonstration := next(attempts)) is None:
+            for demonstration in attempts:
+                if demonstration:
+                    written += 1
+                    yield demonstration
+                    break
                 failed += 1
                 if failed - before == _PATIENCE:
-                    raise CanonError(f"The expert failed {_PATIENCE} times in a row. Lower the noise from {noise}.")
-            yield demonstration
+                    raise CanonError(f"The expert failed {_PATIENCE} times in a row, at a noise of {noise}.")
+        if not written:
+            raise CanonError(f"None of the {failed} demonstrations under {stored} succeeds when it is replayed.")
 
     with closing(make()) as env:
+        recordings = env.replaying().recordings(stored) if stored else []
         env_args = env.simulator.dataset_arguments()
         about = {
             "env_id": env_id,
@@ -91,6 +102,6 @@ def collect(
             "noise": noise,
             "versions": task.versions(),
         }
-    with closing(map_episodes(task, make, play, (training_seed(seed, index) for index in count()))) as attempts:
+    with closing(map_episodes(task, make, play, range(len(recordings)) if stored else count())) as attempts:
         robomimic.write(out, successes(attempts), env_args, about)
-    return failed
+    return written, failed

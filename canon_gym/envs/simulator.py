@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from enum import IntEnum
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -70,3 +71,14 @@ class Simulator(Protocol):
         """What a dataset must keep with this episode to rebuild its scene."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Replaying(Protocol):
+    """A simulator that also has stored demonstrations in a format of its own."""
+
+    def recordings(self, root: Path) -> list[Path]:
+        """This task's episodes under a dataset's root, in order."""
+
+    def reset_to(self, recording: Path) -> None:
+        """Like `reset`, into the recording's scene. The expert then follows the recording."""

@@ -30,6 +30,7 @@ class Task:
         return f"{self.name}-{variant}"
 
     def versions(self) -> dict[str, str]:
-        from importlib.metadata import version
+        from importlib.metadata import distributions
 
-        return {name: version(name) for name in ("canon_gym", "gymnasium", "numpy", "torch", *self.packages)}
+        names = ("canon_gym", "gymnasium", "numpy", "torch", *self.packages)
+        return {name: next((found.version for found in distributions(name=name)), "unknown") for name in names}

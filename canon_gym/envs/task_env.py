@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from canon_gym.envs.simulator import Simulator
+from canon_gym.envs.simulator import Replaying, Simulator
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Frame, Label, to_observation
@@ -32,7 +32,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
     """Observations hold `state`, and `<camera>_<channel>` for each of `channels` (see `frames.Frame`).
 
     With no channels nothing is drawn until `capture` is called. `reset` takes this episode's shifts as
-    `options={"shifts": [...]}`.
+    `options={"shifts": [...]}`, and a stored demonstration to start from as `options["recording"]`.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
@@ -82,8 +82,12 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         if seed is None:
             # An unseeded episode may be trained on, so it never lands on an evaluation seed.
             seed = int(self.np_random.integers(EVALUATION_SEEDS, 2**63))
-        self.simulator.reset(seed)
-        for index, shift in enumerate(as_shifts((options or {}).get("shifts"))):
+        options = options or {}
+        if "recording" in options:
+            self.replaying().reset_to(options["recording"])
+        else:
+            self.simulator.reset(seed)
+        for index, shift in enumerate(as_shifts(options.get("shifts"))):
             shift.apply(self.simulator.scene, stream(seed, Stream.SHIFT, index))
         initial = np.concatenate([self.simulator.snapshot(), self.simulator.layout()])
         # Single precision, so that the last bit of a sine does not tell two machines apart.
@@ -99,6 +103,11 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
     def capture(self, channels: Collection[str]) -> Frame:
         """Draw these channels now, each (cameras, H, W, ...)."""
         return self.simulator.capture(self.cameras, self.image_size, channels) if channels else {}
+
+    def replaying(self) -> Replaying:
+        if not isinstance(self.simulator, Replaying):
+            raise InputError(f"{self.task.name} has no stored demonstrations of its own. Collect them live.")
+        return self.simulator
 
     def expert_action(self) -> np.ndarray:
         return self.simulator.expert().astype(np.float32)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
 from contextlib import closing
 from itertools import zip_longest
 from pathlib import Path
@@ -29,8 +28,8 @@ def _path(folder: Path, key: Any, suffix: str) -> Path:
     return folder / "media" / (hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16] + suffix)
 
 
-def sheet_path(folder: Path, task: str) -> Path:
-    return _path(folder, task, ".png")
+def sheet_path(folder: Path, run: Run, task: str) -> Path:
+    return _path(folder, [task, run.setup["tasks"][task]], ".png")
 
 
 def video_path(folder: Path, episode: Episode) -> Path:
@@ -54,7 +53,7 @@ class Replays:
     def draw(self, plan: Plan, videos: int) -> None:
         """The contact sheets, and up to `videos` videos: failures first, with the policies taking turns."""
         for task in plan.tasks:
-            if not (path := sheet_path(self._folder, task)).exists():
+            if not (path := sheet_path(self._folder, self._run, task)).exists():
                 with staged(path) as scratch:
                     _sheet(plan, task).save(scratch)
         chosen: list[Episode] = []
@@ -66,9 +65,11 @@ class Replays:
             chosen += [episode for turn in zip_longest(*each) for episode in turn if episode]
         for episode in chosen[:videos]:
             if not (path := video_path(self._folder, episode)).exists():
-                frames = list(_replay(plan, episode, np.load(_path(self._folder, episode, ".npy"))))
-                with staged(path) as scratch:
-                    imageio.mimwrite(scratch, frames, fps=_FPS, macro_block_size=2, ffmpeg_log_level="error")
+                frames, success = _replay(plan, episode, np.load(_path(self._folder, episode, ".npy")))
+                # Where a simulator does not repeat itself, a video could show another ending than its caption.
+                if success == self._run.records[episode]["success"]:
+                    with staged(path) as scratch:
+                        imageio.mimwrite(scratch, frames, fps=_FPS, macro_block_size=2, ffmpeg_log_level="error")
 
 
 def _sheet(plan: Plan, task: str) -> Any:
@@ -79,12 +80,13 @@ def _sheet(plan: Plan, task: str) -> Any:
         return contact_sheet(env, plan.shifts[task], list(views.values()), plan.request.seed)
 
 
-def _replay(plan: Plan, episode: Episode, actions: np.ndarray) -> Iterator[np.ndarray]:
+def _replay(plan: Plan, episode: Episode, actions: np.ndarray) -> tuple[list[Any], bool]:
     """Raw pictures on the left. On the right the policy's view or, if that is raw too, the simulator's L0."""
     job, eyes = job_for(plan, episode), plan.contenders[episode[:2]].eyes
     if eyes.view_name == "rgb":
         eyes = Canonicalizer("l0", "sim", cameras=eyes.cameras)
     every, zoom = -(-len(actions) // _FRAMES), max(_HEIGHT // job.image_size, 1)
+    frames, success = [], False
     with closing(job.make_env()) as env:
         env.reset(seed=job.seed, options={"shifts": job.shifts})
         for step in range(len(actions) + 1):
@@ -93,6 +95,7 @@ def _replay(plan: Plan, episode: Episode, actions: np.ndarray) -> Iterator[np.nd
                 frame = stack([env.capture({"image", *eyes.reads})])
                 view = displayable(eyes(frame, first=[step == 0])[0])
             if shown:
-                yield np.concatenate([*frame["image"][0], *view], axis=1).repeat(zoom, 0).repeat(zoom, 1)
+                frames.append(np.concatenate([*frame["image"][0], *view], axis=1).repeat(zoom, 0).repeat(zoom, 1))
             if step < len(actions):
-                env.step(actions[step])
+                success = env.step(actions[step])[2]
+    return frames, success

@@ -73,9 +73,9 @@ class Results:
     def _media(self, task: str) -> dict[str, Any]:
         sheets, videos = [], {}
         for run, names in zip(self._runs, self._names, strict=True):
-            if run.folder is None:
+            if run.folder is None or task not in run.setup["tasks"]:
                 continue
-            if (sheet := sheet_path(run.folder, task)).exists():
+            if (sheet := sheet_path(run.folder, run, task)).exists():
                 sheets.append(_embedded(sheet.read_bytes(), "image/png"))
             for episode, record in run.records.items():
                 if episode.task == task and (video := video_path(run.folder, episode)).exists():

@@ -49,7 +49,7 @@ def read_run(folder: Path) -> Run:
     if version > FORMAT:
         raise InputError(f"{folder} has result format {version}, newer than {FORMAT}. Upgrade canon_gym.")
     log = folder / EPISODES
-    lines = log.read_bytes().strip().splitlines() if log.exists() else []
+    lines = log.read_bytes().rstrip().splitlines() if log.exists() else []
     records: dict[Episode, dict[str, Any]] = {}
     for number, line in enumerate(lines, 1):
         try:

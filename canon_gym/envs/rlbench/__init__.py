@@ -1,0 +1,1 @@
+"""Four RLBench tasks, simulated by CoppeliaSim."""

@@ -1,0 +1,170 @@
+"""RLBench behind the `Simulator` interface. An action is a tick of RLBench's joint-position mode."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from canon_gym.envs.rlbench import stored
+from canon_gym.envs.rlbench.expert import Target, planned, with_pauses
+from canon_gym.envs.rlbench.library import load_library
+from canon_gym.envs.rlbench.scene import SENSORS, CoppeliaScene
+from canon_gym.envs.simulator import Stage
+from canon_gym.errors import SetupError
+from canon_gym.frames import Frame
+from canon_gym.seeding import Stream, global_streams_kept, stream
+
+JOINT_STEP = 0.1
+"""Radians for an action of 1."""
+FINGER_TRAVEL = 0.04
+APPROACH_DISTANCE = 0.05
+TOUCH_ANGLE = math.radians(2)
+_PLACEMENTS = 3
+"""Resets to try, each of RLBench's 40 attempts."""
+_GYM_ENV_TYPE = 2
+"""robomimic's number for a Gym env."""
+
+_launched: set["RLBenchTask"] = set()
+
+
+class RLBenchTask:
+    """CoppeliaSim starts at the first reset, so that an env that is only asked for its spaces costs nothing."""
+
+    folder: str
+    joint: str
+    travel: float
+    """Radians, as in the task's own success condition. Only the dense reward reads it."""
+
+    state_size = 8
+    cameras = tuple(SENSORS)
+    colour_samples = ((0.5, 0.5),)
+    control_rate = 20
+
+    def __init__(self, renderer: str) -> None:
+        self._library = load_library(type(self).__name__)
+        self.action_space = Box(-1, 1, (8,), np.float32)
+
+    def _launch(self) -> None:
+        if _launched:
+            raise SetupError(
+                "CoppeliaSim allows one simulator per process, and another RLBench env is open. Close it first, or "
+                "use gym.make_vec, which gives each env a process."
+            )
+        library = self._library
+        config = library.rlbench.ObservationConfig(joint_forces=False)
+        mode = library.action_modes.JointPositionActionMode()
+        self._environment = library.rlbench.Environment(mode, obs_config=config, headless=True)
+        self._environment.launch()
+        _launched.add(self)
+        # Launching deletes the cameras that are off. Turned off now, they stay, and no step draws them.
+        config.set_all_high_dim(False)
+        self._env = self._environment.get_task(getattr(library.tasks, type(self).__name__))
+        self._robot, self._task = self._env._robot, self._env._task
+        # The action mode does this at its first step, which would set the first episode apart.
+        self._robot.gripper.set_control_loop_enabled(True)
+        self._hinge = library.objects.Joint(self.joint)
+        self.scene = CoppeliaScene(library, self._robot, self._task)
+
+    def reset(self, seed: int) -> None:
+        self._reset(np.random.RandomState(stream(seed, Stream.SCENE).integers(2**32, size=4)).get_state(), None)
+        self._follow(planned(self._task, self._robot.arm, self._library.errors.ConfigurationPathError))
+
+    def recordings(self, root: Path) -> list[Path]:
+        return stored.find(root, self.folder)
+
+    def reset_to(self, recording: Path) -> None:
+        demo = stored.read(recording)
+        self._reset(demo.random_state, demo)
+        self._follow(iter(demo.targets))
+
+    def _reset(self, random_state: Any, demo: stored.Recording | None) -> None:
+        with global_streams_kept():
+            if self not in _launched:
+                self._launch()
+            self.scene.restore()
+            np.random.set_state(random_state)  # noqa: NPY002  RLBench places the task with the global stream.
+            for attempt in range(1, _PLACEMENTS + 1):
+                try:
+                    self._env.reset(demo)
+                    break
+                except self._library.exceptions.TaskEnvironmentError:
+                    if attempt == _PLACEMENTS or demo is not None:
+                        raise
+        self._first_angle = self._hinge.get_joint_position()
+
+    def _follow(self, targets: Iterator[Target]) -> None:
+        self._targets, self._target, self._advance = with_pauses(targets), (self._joints(), 1.0), True
+
+    def _joints(self) -> np.ndarray:
+        return np.array(self._robot.arm.get_joint_positions())
+
+    def step(self, action: np.ndarray) -> bool:
+        """Seven joint steps and a grip, each from -1 to 1. As on the other tasks, a grip of 1 closes."""
+        action, self._advance = action.clip(-1, 1), True
+        _, reward, _ = self._env.step(np.append(JOINT_STEP * action[:7], FINGER_TRAVEL * (1 - action[7]) / 2))
+        return bool(reward > 0)
+
+    def expert(self) -> np.ndarray:
+        if self._advance:
+            self._target, self._advance = next(self._targets, self._target), False
+        joints, opening = self._target
+        return np.append((joints - self._joints()) / JOINT_STEP, 1 - 2 * opening).clip(-1, 1)
+
+    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
+        return self.scene.capture(cameras, size, channels)
+
+    def state(self) -> np.ndarray:
+        opening = sum(self._robot.gripper.get_joint_positions())
+        return np.array([*self._robot.arm.get_tip().get_pose(), opening], np.float32)
+
+    def _turned(self) -> float:
+        return abs(self._hinge.get_joint_position() - self._first_angle)
+
+    def _distance(self) -> float:
+        tip = self._robot.arm.get_tip()
+        return min(tip.check_distance(shape) for shape in self.scene.target)
+
+    def stage(self) -> Stage:
+        if self._turned() > TOUCH_ANGLE:
+            return Stage.TOUCHED
+        return Stage.APPROACHED if self._distance() < APPROACH_DISTANCE else Stage.NONE
+
+    def progress(self) -> float:
+        return 0.25 * (1 - math.tanh(5 * self._distance())) + 0.75 * min(self._turned() / self.travel, 1)
+
+    def snapshot(self) -> np.ndarray:
+        """Rounded, since the ticks that settle a scene need not repeat to the last digit. Adding 0 turns -0 into 0."""
+        return np.append(self._joints(), self._hinge.get_joint_position()).round(2) + 0.0
+
+    def layout(self) -> np.ndarray:
+        return np.round(self._task.boundary_root().get_pose(), 3) + 0.0
+
+    def dataset_arguments(self) -> dict[str, Any]:
+        return {"env_name": f"CanonRLBench{type(self).__name__}-ID", "type": _GYM_ENV_TYPE, "env_kwargs": {}}
+
+    def episode_attributes(self) -> dict[str, str]:
+        return {}
+
+    def close(self) -> None:
+        if self in _launched:
+            _launched.remove(self)
+            self._environment.shutdown()
+
+
+class CloseGrill(RLBenchTask):
+    folder, joint, travel = "close_grill", "lid_joint", math.radians(50)
+
+
+class ToiletSeatDown(RLBenchTask):
+    folder, joint, travel = "toilet_seat_down", "toilet_seat_up_revolute_joint", 1.7
+
+
+class CloseMicrowave(RLBenchTask):
+    folder, joint, travel = "close_microwave", "microwave_door_joint", math.radians(40)
+
+
+class OpenBox(RLBenchTask):
+    folder, joint, travel = "open_box", "box_joint", math.radians(90)

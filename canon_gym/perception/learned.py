@@ -27,7 +27,9 @@ class LearnedPerception:
     def __init__(self, folder: Path | None, task: Task | None, cameras: Sequence[str], device: str) -> None:
         """Without a `folder`, the task's bundled weights."""
         self.name = "learned" if folder is None else str(folder.resolve())
-        if folder is None and (task is None or not (folder := BUNDLED / task.segmenter_home / KIND).exists()):
+        if folder is None and task is not None and (bundled := BUNDLED / task.segmenter_home / KIND).exists():
+            folder = bundled
+        if folder is None:
             raise _refusal(f"No bundled segmenter knows {task.name if task else 'this env'}", task, cameras)
         checkpoint = Checkpoint.open(folder, KIND)
         if task is not None and task.scene not in checkpoint["scenes"]:

@@ -48,7 +48,8 @@ class _ChoreEnv(ManipulationEnv):
         self.sim.data.set_joint_qpos(HINGE, self.chore.start)
         if not self.deterministic_reset:  # Otherwise the pose came with an episode's XML.
             body = self.sim.model._model.body(BODY)
-            body.pos, body.quat = self.chore.draw_pose(getattr(self, "rng", np.random))  # 1.5.1 has no `rng`.
+            rng: Any = getattr(self, "rng", np.random)  # robosuite 1.5.1 has none of its own.
+            body.pos, body.quat = self.chore.draw_pose(rng)
 
 
 del REGISTERED_ENVS[_ChoreEnv.__name__]

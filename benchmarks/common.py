@@ -3,7 +3,10 @@
 import argparse
 import os
 import platform
+import time
 from pathlib import Path
+
+import numpy as np
 
 from canon_gym.envs.tasks import lookup
 
@@ -22,6 +25,16 @@ def machine(task):
     name = next((line.partition(": ")[2] for line in cpus if line.startswith("model name")), platform.machine())
     versions = ", ".join(f"{package} {version}" for package, version in task.versions().items())
     return f"{name}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}, {versions}"
+
+
+def milliseconds(work, repeats):
+    """The median, after one call to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return 1000 * float(np.median(times[1:]))
 
 
 def print_table(header, rows):

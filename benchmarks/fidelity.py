@@ -40,6 +40,7 @@ def compare(task, size, frames):
     return {
         "label IoU": {name: float((a & b).sum() / (a | b).sum()) for name, (a, b) in masks.items()},
         "worst depth error off the edges, mm": float(error.max()),
+        "pixels off the edges that err by over 1 mm, per million": float(1e6 * (error > 1).mean()),
         "pixels off the edges, %": float(100 * (~edge).mean()),
         "mean rgb difference": float(np.abs(fast["image"].astype(np.int16) - native["image"]).mean()),
     }

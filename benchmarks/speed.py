@@ -8,7 +8,7 @@ from functools import partial
 import gymnasium as gym
 import mujoco
 import numpy as np
-from common import arguments, machine, print_table, stock_env
+from common import arguments, machine, milliseconds, print_table, stock_env
 
 from canon_gym.envs.task_env import TaskEnv
 
@@ -22,16 +22,6 @@ for seed in range(501):
     if seed in (20, 500):
         print(psutil.Process().memory_info().rss // 10**6)
 """
-
-
-def milliseconds(work, repeats):
-    """The median, after one call to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return 1000 * float(np.median(times[1:]))
 
 
 def expert_actions(task):

@@ -111,7 +111,7 @@ def test_training_frames_are_unshifted_and_their_coverage_adds_up():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_trained_segmenter_learns_and_knows_its_camera(tmp_path, make, device):
-    train_segmenter(LIFT, tmp_path / "s", cameras=["frontview"], frames=24, budget=Budget(80, 4, 6e-3), device=device)
+    train_segmenter(LIFT, tmp_path / "s", cameras=["frontview"], frames=24, budget=Budget(300, 2, 6e-3), device=device)
     env = make(cameras=["frontview"], masks=tmp_path / "s")
     shown = env.reset(seed=0)[0]["frontview_image"][..., 2] > 0
     assert iou(overlaps(shown.astype(np.uint8), env.unwrapped.capture(["labels"])["labels"][0]))["robot"] > 0.5

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shlex
 import socket
 import subprocess
@@ -128,7 +129,11 @@ def test_ray_plays_the_same_plan(local, tmp_path):
     ray += " --disable-usage-stats --include-dashboard false --object-store-memory 100000000"
     words = f"eval CanonLift --policy bundled:fmp-l0 --episodes 3 --seed {DEVELOPMENT_SEED} --num-envs 3 --videos 0"
     script = f"ip link set lo up && {ray} && {shlex.join(COMMAND)} {words} --ray 127.0.0.1:6379 --out {tmp_path}/run"
-    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}
+    environment = os.environ | {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
+    }
     done = subprocess.run([*unshare, "sh", "-c", script], env=environment, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout + done.stderr
     assert outcomes(lines_of(tmp_path / "run")) == local

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -53,7 +54,9 @@ def stop_part_way(out, number):
         return log.stat().st_size if log.exists() else 0
 
     log = out / "episodes.jsonl"
-    process, before = psutil.Popen([*COMMAND, *arguments(out)], stderr=subprocess.DEVNULL), size()
+    # A shell's background job inherits a SIGINT that is ignored.
+    as_at_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process, before = psutil.Popen([*COMMAND, *arguments(out)], preexec_fn=as_at_a_terminal), size()
     while size() < before + 1000:
         assert process.poll() is None
         time.sleep(0.01)

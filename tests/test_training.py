@@ -77,7 +77,7 @@ def test_training_pictures_equal_the_live_ones(demos, make):
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
 def test_training_learns_the_experts_actions(demos, tmp_path, device):
     train_policy(
-        demos, tmp_path / "p", view="s2", masks="sim", depth="sim", budget=Budget(300, 32, 2e-3), device=device
+        demos, tmp_path / "p", view="s2", masks="sim", depth="sim", budget=Budget(500, 32, 2e-3), device=device
     )
     policy = load_policy(tmp_path / "p", "CanonLift", device)
     assert policy.inputs | {"cameras": 0} == {

@@ -30,7 +30,7 @@ def play_on_ray(plan: Plan, episodes: Sequence[Episode], slots: int, address: st
     if ours:
         try:
             ray.init(address, logging_level=logging.ERROR)
-        except (ConnectionError, ValueError) as error:
+        except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
             raise SetupError(f"No Ray cluster at {address!r}: {error}. Start one with `ray start --head`.") from error
     running: dict[Any, tuple[dict[Episode, None], int]] = {}
     try:

@@ -84,7 +84,7 @@ def test_training_seeds_are_grouped():
     assert task["methods"]["b"]["cells"]["OOD mean"]["rate"] == pytest.approx(29 / 30)
     assert task["methods"]["b"]["cells"]["ID"]["interval"] == statistics.wilson(30, 30)
     assert [c["verdict"] for c in task["method_comparisons"]] == ["inconclusive", "higher", "higher"]
-    assert "| a 3 seeds |" in str(results)
+    assert "| a (3 seeds) |" in str(results)
 
 
 def test_names_stay_text_and_oracles_are_marked_in_every_file(tmp_path):

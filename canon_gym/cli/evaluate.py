@@ -78,9 +78,11 @@ def _evaluate(tasks: list[str], policies: list[str], out: Path | None, **options
 def _finish(results: "Results", out: Path | None) -> None:
     from canon_gym.cli.terminal import show
 
-    for table in results.tables("success", "methods", "method_comparisons", "comparisons", "errors"):
+    # The headline comes last, where it stays on the screen.
+    details = results.tables("comparisons", "method_comparisons")
+    for table in details + results.tables("success", "methods", "errors"):
         show(table.title, table.header, table.rows, table.note, table.labels)
-    print(f"\nReport, with videos: {out / 'report.html'}" if out else "\nNothing was saved; --out FOLDER keeps a run.")
+    print(f"\nReport: {out / 'report.html'}" if out else "\nNothing was saved; --out FOLDER keeps a run.")
     if results.summary["errors"]:
         raise typer.Exit(1)
 

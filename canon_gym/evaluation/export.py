@@ -24,6 +24,8 @@ _LATEX = str.maketrans(
 
 def markdown(tables: Iterable[Table]) -> str:
     def text(cell: str) -> str:
+        first, *details = cell.split("\n")
+        cell = f"{first} ({'; '.join(details)})" if details else first
         inert = cell.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
         return re.sub(r"[\\`*_|~$]|\](?=[(\[])", r"\\\g<0>", " ".join(inert.split()))
 

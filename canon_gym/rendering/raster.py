@@ -137,6 +137,18 @@ def _larger(a: Any, b: Any) -> Any:
 
 
 @inline
+def _limits(side: Vector) -> tuple[float, float, float]:
+    """A side as x = slope * y + offset: the slope, and the offset as a left limit and as a right one.
+
+    Two triangles that share a side get the same numbers, so no sample falls between them.
+    """
+    # A level side is tilted by a hair, in a way that also agrees between the two.
+    across = side[0] if side[0] != 0 else side[1] * 1e-12
+    offset = -side[2] / across
+    return -side[1] / across, offset if across > 0 else -np.inf, offset if across < 0 else np.inf
+
+
+@inline
 def _fill(
     triangle: np.ndarray, hit: int, samples: np.ndarray, near: float, nearness: np.ndarray, hits: np.ndarray
 ) -> None:
@@ -146,28 +158,26 @@ def _fill(
     if not volume > 0:
         return
     slope = scale(add(add(sides[0], sides[1]), sides[2]), 1 / volume)
+    a, b, c = _limits(sides[0]), _limits(sides[1]), _limits(sides[2])
     nearest = np.float32(1 / near)
     covered = int(triangle[_SAMPLES])
     for sample in range(len(samples)):
         if not covered >> sample & 1:
             continue
         dx, dy = samples[sample, 0], samples[sample, 1]
-        left, right = np.ceil(triangle[_LEFT] - dx), np.floor(triangle[_RIGHT] - dx) + 1
-        for row in range(int(np.ceil(triangle[_TOP] - dy)), int(np.floor(triangle[_BOTTOM] - dy)) + 1):
-            y, start, stop = row + dy, left, right
-            for side in sides:
-                # Two triangles that share a side compute the same crossing, so no sample falls between.
-                rest = side[1] * y + side[2]
-                crossing = np.ceil(-rest / side[0] - dx)
-                start = _larger(crossing, start) if side[0] > 0 else start
-                stop = _smaller(crossing, stop) if side[0] < 0 else stop
-                stop = left if (side[0] == 0) & (rest < 0) else stop
-            if start >= stop:
+        left, right = np.float64(triangle[_LEFT]), np.float64(triangle[_RIGHT])
+        first, last = np.int64(np.ceil(triangle[_TOP] - dy)), np.int64(np.floor(triangle[_BOTTOM] - dy))
+        for row in range(first, last + 1):
+            y = row + dy
+            ay, by, cy = a[0] * y, b[0] * y, c[0] * y
+            start = np.ceil(_larger(_larger(ay + a[1], by + b[1]), _larger(cy + c[1], left)) - dx)
+            stop = np.ceil(_smaller(_smaller(ay + a[2], by + b[2]), _smaller(cy + c[2], right)) - dx)
+            if not start < stop:
                 continue
             base = slope[0] * dx + slope[1] * y + slope[2]
-            depths, owners = nearness[sample, row], hits[sample, row]
-            for column in range(np.uint64(start), np.uint64(stop)):
-                value = np.float32(base + slope[0] * np.int32(column))
-                if (value >= depths[column]) & (value <= nearest):
-                    depths[column] = value
-                    owners[column] = hit
+            column, end, plane, line = np.int64(start), np.int64(stop), np.uint64(sample), np.uint64(row)
+            while column < end:
+                value, at = np.float32(base + slope[0] * column), (plane, line, np.uint64(column))
+                if (value >= nearness[at]) & (value <= nearest):
+                    nearness[at], hits[at] = value, hit
+                column += 1

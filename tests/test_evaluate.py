@@ -1,5 +1,8 @@
 """The evaluator's numbers, on the real simulator."""
 
+import time
+from contextlib import closing
+
 import numpy as np
 import psutil
 import pytest
@@ -9,6 +12,8 @@ from test_wrappers import Tracker
 
 from canon_gym import evaluate
 from canon_gym.errors import InputError
+from canon_gym.evaluation.plan import Plan, Request
+from canon_gym.evaluation.play import job_for
 from canon_gym.evaluation.run import EpisodeErrors
 from canon_gym.evaluation.workers import Workers
 from canon_gym.ood_variants import Recolor
@@ -108,6 +113,19 @@ def test_a_crashed_or_hung_worker_is_replaced_and_its_episode_retried(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"crash", "hang"}
     assert [e["success"] for e in results.episodes] == [True] * 6
     assert len({(e["seed"], e["init_hash"], e["steps"]) for e in results.episodes}) == 2
+
+
+@pytest.mark.once
+def test_a_slow_policy_is_not_taken_for_a_hung_worker(monkeypatch):
+    plan = Plan(Request(("CanonLift-ID",), {"idle": Recorder(blind=True)}, 2, 0, {}, {}, None, "cpu", 60))
+    with closing(Workers(count=1, slots=2, timeout=60)) as workers:
+        workers.send(0, job_for(plan, next(plan.episodes())))
+        while workers._inbox.empty():
+            time.sleep(0.05)
+        now = time.monotonic
+        monkeypatch.setattr(time, "monotonic", lambda: now() + 100)  # A policy thinks, and the reply waits unread.
+        workers.send(1, job_for(plan, next(plan.episodes())))
+        assert workers.receive()[1] == []
 
 
 @pytest.mark.once

@@ -15,7 +15,7 @@ from support import COMMAND, ROOT, cli, lines_of
 
 from canon_gym import evaluate
 from canon_gym.errors import InputError
-from canon_gym.evaluation.store import read_run
+from canon_gym.evaluation.store import read_run, read_whole_run
 
 pytestmark = pytest.mark.once
 
@@ -99,6 +99,8 @@ def test_kill_ctrl_c_and_a_full_disk_lose_nothing_and_count_nothing_twice(whole,
     assert (full.returncode, full.stderr[:22]) == (2, "Error: Cannot write to")
     assert (out / "episodes.jsonl").stat().st_size == room, "the last line is torn"
     check_kept()
+    with pytest.raises(InputError, match="of its 120 episodes"):
+        read_whole_run(out)
 
     cli(*arguments(out))
     assert ordered(lines_of(out)) == ordered(lines_of(whole))

@@ -1,5 +1,6 @@
 """`gym.make`, `gym.make_vec`, and the wrappers alone."""
 
+import copy
 import subprocess
 import sys
 
@@ -205,6 +206,11 @@ def test_wrong_ids_parts_and_colours_list_what_is_valid():
         with pytest.raises(InputError, match="three numbers from 0 to 1"):
             Recolor("table", colour)
     assert Recolor("table", "red") == Recolor("table", "#F00") == Recolor("table", np.array([1, 0, 0]))
+
+
+def test_a_copy_that_would_step_the_original_is_refused(make):
+    with pytest.raises(TypeError, match=r"gym\.make\(env\.spec\)"):
+        copy.deepcopy(make(view="rgb"))
 
 
 def test_a_view_is_never_taken_of_a_view(make):

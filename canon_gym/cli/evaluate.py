@@ -94,9 +94,9 @@ def report(
 ) -> None:
     """Merge runs into one report.html, with summary.json, Markdown, CSV and LaTeX."""
     from canon_gym.evaluation.report import FILES, Results
-    from canon_gym.evaluation.store import read_run
+    from canon_gym.evaluation.store import read_whole_run
 
-    results = Results([read_run(folder) for folder in runs], parse_groups(group))
+    results = Results([read_whole_run(folder) for folder in runs], parse_groups(group))
     if out is None and len(runs) > 1:
         raise InputError("Give --out FOLDER for the merged report.")
     out = out or runs[0]

@@ -66,6 +66,15 @@ def read_run(folder: Path) -> Run:
     return Run(setup, records, folder)
 
 
+def read_whole_run(folder: Path) -> Run:
+    """The episodes that end first are the quick successes, so a part of a run would flatter its policies."""
+    run = read_run(folder)
+    cells = sum(len(task["variants"]) * len(task["policies"]) for task in run.setup["tasks"].values())
+    if len(run.records) < (planned := cells * run.setup["episodes"]):
+        raise InputError(f"{folder} has {len(run.records)} of its {planned} episodes. Run its command again to finish.")
+    return run
+
+
 @contextmanager
 def open_run(folder: Path | None, setup: dict[str, Any]) -> Iterator[Run]:
     """Start or resume, alone. Episodes that ended in an error are dropped, to be played again."""

@@ -81,8 +81,7 @@ class Workers:
         if slot % self._count not in self._running:
             self._running[slot % self._count] = _Worker(self._inbox)
         worker = self._running[slot % self._count]
-        if not worker.owed:
-            worker.heard_at = time.monotonic()
+        worker.heard_at = time.monotonic()  # The time that a slow policy took is not the worker's silence.
         worker.owed.append(slot)
         worker.outbox.put(cloudpickle.dumps((slot, command)))
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from canon_gym.errors import InputError
 
-INPUTS = ("view", "masks", "depth", "cameras", "image_size", "renderer")
-"""The keywords of `gym.make` that decide what a policy is shown."""
+INPUTS: dict[str, Any] = dict.fromkeys(("view", "masks", "depth", "renderer"), str)
+INPUTS |= {"cameras": (list, tuple), "image_size": int}
+"""The keywords of `gym.make` that decide what a policy is shown, and their types."""
 
 
 class Turn(NamedTuple):

@@ -27,7 +27,7 @@ class UserPolicy(Policy):
                 f"{first!r} is not a policy. Valid: a function from an observation to an action, an object with "
                 "predict_action_chunk(observation), or an instance of canon_gym.policies.policy.Policy."
             )
-        declared = {key: value for key in INPUTS if isinstance(value := getattr(first, key, None), _SETTING)}
+        declared = {key: value for key, kind in INPUTS.items() if isinstance(value := getattr(first, key, None), kind)}
         super().__init__(inputs=declared)
         self._remembers, self._factory = hasattr(first, "reset"), factory
         self._first, self._spare = first, [first]
@@ -59,9 +59,6 @@ class UserPolicy(Policy):
         action = getattr(player, "predict_action_chunk", player)(observation)
         # Copied, since a shared player may write its next answer into the same array.
         return np.array(action.detach().cpu() if hasattr(action, "detach") else action)
-
-
-_SETTING = (str, int, list, tuple)
 
 
 def from_factory(spec: str) -> Policy:

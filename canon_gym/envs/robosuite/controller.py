@@ -7,7 +7,7 @@ hold the two within 1e-6 rad a step.
 
 import ctypes
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import mujoco
 import numba
@@ -62,6 +62,10 @@ class PandaController:
             (data.qM, model.dof_Madr[osc.qvel_index]),
             arm(data.ctrl, motors),
         )
+
+    def __reduce__(self) -> NoReturn:
+        """A copy would hold the addresses of the original, and step that."""
+        raise TypeError("A canon_gym env cannot be copied or pickled. Make another with gym.make(env.spec).")
 
     def reset(self) -> None:
         self._posture[:] = self._data.qpos[self._joints]

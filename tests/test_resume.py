@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -14,7 +15,7 @@ from support import COMMAND, ROOT, cli, lines_of
 
 from canon_gym import evaluate
 from canon_gym.errors import InputError
-from canon_gym.evaluation.store import read_run
+from canon_gym.evaluation.store import read_run, read_whole_run
 
 pytestmark = pytest.mark.once
 
@@ -53,7 +54,9 @@ def stop_part_way(out, number):
         return log.stat().st_size if log.exists() else 0
 
     log = out / "episodes.jsonl"
-    process, before = psutil.Popen([*COMMAND, *arguments(out)], stderr=subprocess.DEVNULL), size()
+    # A shell's background job inherits a SIGINT that is ignored.
+    as_at_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process, before = psutil.Popen([*COMMAND, *arguments(out)], preexec_fn=as_at_a_terminal), size()
     while size() < before + 1000:
         assert process.poll() is None
         time.sleep(0.01)
@@ -96,6 +99,8 @@ def test_kill_ctrl_c_and_a_full_disk_lose_nothing_and_count_nothing_twice(whole,
     assert (full.returncode, full.stderr[:22]) == (2, "Error: Cannot write to")
     assert (out / "episodes.jsonl").stat().st_size == room, "the last line is torn"
     check_kept()
+    with pytest.raises(InputError, match="of its 120 episodes"):
+        read_whole_run(out)
 
     cli(*arguments(out))
     assert ordered(lines_of(out)) == ordered(lines_of(whole))

@@ -2,12 +2,13 @@
 
 import gymnasium as gym
 
+from canon_gym.envs.maniskill import tasks as maniskill
 from canon_gym.envs.robosuite import tasks as robosuite
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
 from canon_gym.ood_variants.presets import VARIANTS
 
-TASKS = {task.name: task for task in robosuite.TASKS}
+TASKS = {task.name: task for task in (*robosuite.TASKS, *maniskill.TASKS)}
 
 
 def lookup(name: str) -> tuple[Task, tuple[str, ...]]:

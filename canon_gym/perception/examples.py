@@ -1,4 +1,7 @@
-"""The segmenter's training frames: the ID scene under expert, clumsy and aimless motion."""
+"""The segmenter's training frames: the ID scene under expert, clumsy and aimless motion.
+
+Where a task is tested among clutter, most frames also get procedural distractors.
+"""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -10,7 +13,9 @@ from canon_gym.envs.pool import map_episodes
 from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.frames import Frame
+from canon_gym.ood_variants import has_clutter
 from canon_gym.perception.augment import REGIONS
+from canon_gym.perception.distractors import rearrange
 from canon_gym.progress import track
 from canon_gym.seeding import Stream, stream, training_seed
 
@@ -45,20 +50,25 @@ def _episode(env: TaskEnv, seed: int) -> Frame:
     steps = env.task.horizon * 2 // 5
     wander_from = rng.integers(steps) if rng.random() < 0.4 else steps
     chosen = set(rng.choice(steps, _PER_EPISODE, replace=False).tolist())
+    cluttered = any(has_clutter(shifts) for shifts in env.task.presets.values())
     frames, done = [], False
     for step in range(steps):
         if step in chosen:
-            frames.append({**env.capture(["image", "labels", "depth"]), "coverage": _coverage(env)})
+            if cluttered:
+                rearrange(env.simulator.scene, stream(seed, Stream.SHIFT, step))
+            frames.append(_frame(env))
         drift = 0.9 * drift + np.sqrt(1 - 0.9**2) * rng.standard_normal(drift.shape)
         aimless = done or wander_from <= step < wander_from + steps // 2
         done |= env.step(0.6 * drift if aimless else env.expert_action() + clumsiness * drift)[2]
     return {channel: np.concatenate([frame[channel] for frame in frames]) for channel in frames[0]}
 
 
-def _coverage(env: TaskEnv) -> np.ndarray:
-    simulator = env.simulator
-    fine = _FINE if len(simulator.colour_samples) > 1 else 1
-    parts = simulator.capture(env.cameras, env.image_size * fine, ["parts"])["parts"]
-    samples = np.stack([parts[:, int(y * fine) :: fine, int(x * fine) :: fine] for x, y in simulator.colour_samples])
+def _frame(env: TaskEnv) -> Frame:
+    simulator, places = env.simulator, env.simulator.colour_samples
+    frame = env.capture(["image", "labels", "depth", "parts"])
+    parts, fine = frame.pop("parts"), _FINE if len(places) > 1 else 1
+    if fine > 1:
+        parts = simulator.capture(env.cameras, env.image_size * fine, ["parts"])["parts"]
+    samples = np.stack([parts[:, int(y * fine) :: fine, int(x * fine) :: fine] for x, y in places])
     counts = np.stack([sum(samples == part for part in region).sum(axis=0) for region in REGIONS], axis=1)  # type: ignore[attr-defined]
-    return (counts * 255 // len(samples)).astype(np.uint8)
+    return {**frame, "coverage": (counts * 255 // len(samples)).astype(np.uint8)}

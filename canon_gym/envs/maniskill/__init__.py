@@ -1,0 +1,1 @@
+"""CanonGraspYCB on ManiSkill 3. Only `tasks`, `vulkan` and `library` import without it."""

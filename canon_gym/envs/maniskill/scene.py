@@ -1,0 +1,94 @@
+"""The look of one ManiSkill scene. Shifts change render components only, which physics never reads."""
+
+import math
+
+import numpy as np
+import sapien
+import torch
+from sapien.render import RenderBodyComponent
+
+from canon_gym.envs.maniskill import shapes
+from canon_gym.envs.maniskill.cameras import SCENE_FOVY, SCENE_POSE, entities_by_part
+from canon_gym.envs.maniskill.world import World
+from canon_gym.frames import PARTS
+from canon_gym.ood_variants.colours import Colour
+from canon_gym.ood_variants.props import Placed, Tabletop, cover
+
+_TABLE = np.array([[-0.45, -0.45], [0.45, 0.45]])
+"""The middle of ManiSkill's long table, where distractors are near enough to matter, as its least and greatest (x, y)."""
+_TO_OPENGL = np.array([[0, 0, -1, 0], [-1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
+"""A SAPIEN camera looks along its x, with z up."""
+
+
+def pose_of(placed: Placed) -> list[float]:
+    """Position and quaternion (wxyz)."""
+    return [*placed.position, math.cos(placed.yaw / 2), 0, 0, math.sin(placed.yaw / 2)]
+
+
+class ManiSkillScene:
+    """Scene `index` of `world`."""
+
+    def __init__(self, world: World, index: int = 0) -> None:
+        self._world, self._index = world, index
+        self.props: list[Placed] = []
+        self._entities = entities_by_part(world, index)
+        self._bodies = {
+            entity: body for part in self._entities.values() for entity in part if (body := shapes.body_of(entity))
+        }
+        self._plain: dict[sapien.Entity, RenderBodyComponent] = {}
+        self._boxes: dict[sapien.Entity, tuple[np.ndarray, np.ndarray]] = {}
+        # Entities are used again, since each new one takes a segmentation id, and those have 16 bits.
+        self._stands: list[sapien.Entity] = []
+        self._shown: list[Placed] = []
+
+    def restore(self) -> None:
+        self.props = []
+        for entity in self._plain:
+            shapes.wear(entity, self._bodies[entity])
+
+    def paint(self, part: str, colour: Colour) -> None:
+        for entity in (entity for value in PARTS[part] for entity in self._entities[value] if entity in self._bodies):
+            if entity not in self._plain:
+                self._plain[entity] = shapes.plain_copy(self._bodies[entity])
+            for shape in self._plain[entity].render_shapes:
+                shape.material.base_color = shapes.linear(colour)
+            shapes.wear(entity, self._plain[entity])
+
+    def tabletop(self) -> Tabletop:
+        world = self._world
+        links = [link for link in world.agent.robot.links if link._objs[self._index].entity in self._bodies]
+        brick = self._cover(world.brick._objs[self._index], world.brick.pose.raw_pose)
+        return Tabletop(
+            corners=_TABLE,
+            height=0.0,
+            camera=(SCENE_POSE.sp.to_transformation_matrix() @ _TO_OPENGL)[:3],
+            fovy=SCENE_FOVY,
+            robot=np.concatenate([self._cover(link._objs[self._index].entity, link.pose.raw_pose) for link in links]),
+            target=brick,
+            travel=brick,
+            fingertips=world.agent.tcp.pose.p[self._index].cpu().numpy(),
+        )
+
+    def _cover(self, entity: sapien.Entity, poses: torch.Tensor) -> np.ndarray:
+        if entity not in self._boxes:
+            self._boxes[entity] = shapes.bounds(self._bodies[entity])
+        pose = poses[self._index].tolist()
+        return cover(*self._boxes[entity], sapien.Pose(pose[:3], pose[3:]).to_transformation_matrix()[:3])
+
+    def show_props(self) -> None:
+        """Bring the renderer up to date with `props`. Not for a GPU batch, whose props are actors."""
+        if self.props == self._shown:
+            return
+        while len(self._stands) < len(self.props):
+            self._stands.append(sapien.Entity())
+            self._world.scene.sub_scenes[self._index].add_entity(self._stands[-1])
+        for slot, stand in enumerate(self._stands):
+            if slot >= len(self.props):
+                shapes.wear(stand, None)
+                continue
+            placed = self.props[slot]
+            if slot >= len(self._shown) or self._shown[slot].prop is not placed.prop:
+                shapes.wear(stand, shapes.prop_body(placed.prop))
+            pose = pose_of(placed)
+            stand.pose = sapien.Pose(pose[:3], pose[3:])
+        self._shown = list(self.props)

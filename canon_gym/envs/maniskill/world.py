@@ -1,0 +1,129 @@
+"""The task as a ManiSkill environment. Every tensor has a row per scene, on the simulation's device."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sapien
+import torch
+from mani_skill.envs.sapien_env import BaseEnv
+from mani_skill.utils.scene_builder.table import TableSceneBuilder
+from mani_skill.utils.structs import Actor, Pose
+
+from canon_gym.envs.maniskill import shapes
+from canon_gym.ood_variants import ycb
+from canon_gym.ood_variants.props import Prop
+from canon_gym.seeding import Stream, stream
+
+CONTROL_MODE = "pd_ee_delta_pose"
+SUCCESS_HEIGHT = 0.06
+"""Metres that the grasped brick must rise."""
+
+# The start is that of ManiSkill's PickCube with this robot.
+_BASE = (-0.615, 0, 0)
+_ARM = np.pi * np.array([0, 1 / 8, 0, -5 / 8, 0, 3 / 4, -1 / 4])
+_ARM_NOISE, _OPEN, _SPREAD = 0.02, 0.04, 0.1
+
+
+class World(BaseEnv):
+    """`reset` takes `options={"seeds": [...]}`, one for each scene that it resets. Nothing is drawn here.
+
+    `props` become actors without collisions, for a GPU batch, to which nothing can be added once it runs.
+    """
+
+    SUPPORTED_ROBOTS = ["panda_wristcam"]  # noqa: RUF012
+
+    def __init__(self, num_envs: int, device: str, props: Sequence[Prop]) -> None:
+        self.brick_prop, self._props = ycb.load(ycb.BRICK), props
+        super().__init__(
+            num_envs,
+            obs_mode="none",
+            reward_mode="none",
+            control_mode=CONTROL_MODE,
+            robot_uids="panda_wristcam",
+            sim_backend=device,
+            render_backend=device,
+            # Scenes of a batch lie side by side in one physics, and each has a table 2.4 m long.
+            sim_config={"spacing": 5},
+        )
+
+    def _load_agent(self, options: dict) -> None:
+        super()._load_agent(options, sapien.Pose(_BASE))
+        # The wrist camera's housing has 425,000 triangles, three times the rest of the scene. A box stands for it.
+        housings = [link.entity for link in self.agent.robot.links_map["camera_link"]._objs]
+        body: Any = shapes.body_of(housings[0])
+        box, material = shapes.bounds(body), body.render_shapes[0].parts[0].material
+        for housing in housings:
+            shapes.wear(housing, shapes.box_body(*box, material))
+
+    def _load_scene(self, options: dict) -> None:
+        self.table_scene = TableSceneBuilder(self)
+        self.table_scene.build()
+        half = self.brick_prop.half
+        builder = self.scene.create_actor_builder()
+        builder.add_box_collision(sapien.Pose([0, 0, half[2]]), half.tolist())
+        self.brick = self._actor(builder, "brick", self.brick_prop)
+        self.distractors = [
+            self._actor(self.scene.create_actor_builder().set_physx_body_type("kinematic"), f"distractor-{index}", prop)
+            for index, prop in enumerate(self._props)
+        ]
+
+    def _actor(self, builder: Any, name: str, prop: Prop) -> Actor:
+        builder.initial_pose = sapien.Pose()
+        actor = builder.build(name)
+        for entity in actor._objs:
+            shapes.wear(entity, shapes.prop_body(prop))
+        return actor
+
+    def _initialize_episode(self, env_idx: torch.Tensor, options: dict) -> None:
+        joints, poses = [], []
+        for seed in options.get("seeds", range(len(env_idx))):  # ManiSkill resets once by itself, while building.
+            rng = stream(seed, Stream.SCENE)
+            joints.append([*(_ARM + _ARM_NOISE * rng.standard_normal(len(_ARM))), _OPEN, _OPEN])
+            yaw = rng.uniform(0, 2 * np.pi)
+            poses.append([*rng.uniform(-_SPREAD, _SPREAD, 2), 0, math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)])
+        self.agent.reset(torch.tensor(joints, dtype=torch.float32, device=self.device))
+        self.brick.set_pose(Pose.create(torch.tensor(poses, dtype=torch.float32, device=self.device)))
+
+    def forget_contacts(self) -> None:
+        """PhysX on the CPU carries contacts over a reset, so an episode would depend on the one before it."""
+        bodies = [*(link._objs[0] for link in self.agent.robot.links), *self.brick._bodies]
+        for body in reversed(bodies):
+            body.disable()
+        self.scene.px.step()  # Only a step frees their ids, whose order decides that of the contacts.
+        for body in bodies:
+            body.enable()
+
+    def evaluate(self) -> dict[str, torch.Tensor]:
+        raised = self.brick_centre()[:, 2] > SUCCESS_HEIGHT + self.brick_prop.half[2]
+        return {"success": raised & self.grasped() if raised.any() else raised}
+
+    def grasped(self) -> torch.Tensor:
+        # Until the first step, the contacts are those of the episode before.
+        return self.agent.is_grasping(self.brick) & (self.elapsed_steps > 0)
+
+    def brick_centre(self) -> torch.Tensor:
+        pose = self.brick.pose.to_transformation_matrix()
+        return pose[:, :3, 3] + self.brick_prop.half[2] * pose[:, :3, 2]
+
+    def distance(self) -> torch.Tensor:
+        """From between the fingertips to the brick's centre."""
+        return (self.brick_centre() - self.agent.tcp.pose.p).norm(dim=1)
+
+    def proprioception(self) -> torch.Tensor:
+        """Position, quaternion (xyzw) and gripper opening."""
+        pose = self.agent.tcp.pose.raw_pose
+        quaternion = pose[:, [4, 5, 6, 3]]
+        # A quaternion and its negative are one rotation. This sum stays far from 0 while the fingers point down.
+        quaternion = torch.where(quaternion[:, :2].sum(dim=1, keepdim=True) < 0, -quaternion, quaternion)
+        return torch.cat([pose[:, :3], quaternion, self.agent.robot.qpos[:, -2:].sum(dim=1, keepdim=True)], dim=1)
+
+    def progress(self) -> torch.Tensor:
+        """Reaching, a grasp, and the height gained while grasping."""
+        raised = (self.brick_centre()[:, 2] - self.brick_prop.half[2]) / SUCCESS_HEIGHT
+        return 0.5 * (1 - torch.tanh(5 * self.distance())) + 0.25 * self.grasped() * (1 + raised.clamp(0, 1))
+
+    def snapshot(self) -> torch.Tensor:
+        """Joint positions and velocities, then the brick's pose and velocities."""
+        return torch.cat([self.agent.robot.qpos, self.agent.robot.qvel, self.brick.get_state()], dim=1)

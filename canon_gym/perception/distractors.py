@@ -64,7 +64,9 @@ def procedural(index: int) -> Prop:
     if rng.random() < 0.55:
         return Prop(name, vertices, triangles, colour)
     side = vertices[:, [0, 2]] + 0.7 * vertices[:, [1]]
-    return Prop(name, vertices, triangles, colour, _label(colour, rng), (side - side.min(axis=0)) / np.ptp(side, axis=0))
+    return Prop(
+        name, vertices, triangles, colour, _label(colour, rng), (side - side.min(axis=0)) / np.ptp(side, axis=0)
+    )
 
 
 def _colour(rng: np.random.Generator) -> tuple[float, float, float]:

@@ -68,7 +68,9 @@ class Cameras:
         scene, uid = self._world.scene, f"{name}-{size}"
         if uid not in scene.sensors:
             wrist = self._world.agent.robot.links_map["camera_link"]
-            pose, fovy, mount = (SCENE_POSE, SCENE_FOVY, None) if name == SCENE_CAMERA else (sapien.Pose(), _WRIST_FOVY, wrist)
+            pose, fovy, mount = (
+                (SCENE_POSE, SCENE_FOVY, None) if name == SCENE_CAMERA else (sapien.Pose(), _WRIST_FOVY, wrist)
+            )
             config = CameraConfig(uid, pose, size, size, fovy, _NEAR, _FAR, mount=mount, shader_config=shader())
             scene.sensors[uid] = Camera(config, scene)
         return scene.sensors[uid]

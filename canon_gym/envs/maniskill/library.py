@@ -25,7 +25,9 @@ def check(device: str = "cpu") -> str:
     for asset in _ASSETS:
         # ManiSkill would offer a download on the terminal.
         if not (path := Path(spec.origin).parent / asset).is_file():
-            raise SetupError(f"ManiSkill's file {path} is missing. Run: pip install --force-reinstall --no-deps mani-skill")
+            raise SetupError(
+                f"ManiSkill's file {path} is missing. Run: pip install --force-reinstall --no-deps mani-skill"
+            )
     return vulkan.driver(device)
 
 

@@ -58,7 +58,9 @@ def plain_copy(body: RenderBodyComponent) -> RenderBodyComponent:
             old = part.material
             material = RenderMaterial(roughness=old.roughness, specular=old.specular)
             vertices = _vertices(shape, part)
-            new = RenderShapeTriangleMesh(vertices, part.triangles, part.get_vertex_normal(), np.zeros((0, 2)), material)
+            new = RenderShapeTriangleMesh(
+                vertices, part.triangles, part.get_vertex_normal(), np.zeros((0, 2)), material
+            )
             new.local_pose = shape.local_pose
             copy.attach(new)
     return copy

@@ -6,6 +6,7 @@ from functools import lru_cache
 import mujoco
 import numpy as np
 
+from canon_gym.ood_variants.props import Prop
 from canon_gym.rendering import geometry, shapes, textures
 from canon_gym.rendering.geometry import Mesh
 
@@ -28,8 +29,14 @@ def shape_of(model: mujoco.MjModel, geom: int) -> tuple[tuple[Hashable, ...], tu
 
 
 @lru_cache(maxsize=8)
-def packed_meshes(model: mujoco.MjModel, keys: tuple[tuple, ...]) -> geometry.Geometry:
-    return geometry.pack([_mesh(model, *key) for key in keys])
+def packed_meshes(model: mujoco.MjModel, keys: tuple[tuple, ...], props: tuple[Prop, ...]) -> geometry.Geometry:
+    """The props' meshes follow those of `keys`."""
+    return geometry.pack([*(_mesh(model, *key) for key in keys), *map(_prop_mesh, props)])
+
+
+def _prop_mesh(prop: Prop) -> Mesh:
+    corners = prop.triangles
+    return Mesh(prop.vertices[corners], prop.normals[corners], None if prop.uv is None else prop.uv[corners])
 
 
 def _mesh(model: mujoco.MjModel, kind: int, *values: float) -> Mesh:
@@ -61,8 +68,10 @@ def _model_mesh(model: mujoco.MjModel, index: int) -> Mesh:
 
 
 @lru_cache(maxsize=8)
-def packed_textures(model: mujoco.MjModel) -> textures.Textures:
-    return textures.pack([_texture(model, index) for index in range(model.ntex)])
+def packed_textures(model: mujoco.MjModel, textured: tuple[Prop, ...]) -> textures.Textures:
+    """The props' textures follow the model's."""
+    own = [_texture(model, index) for index in range(model.ntex)]
+    return textures.pack([*own, *(np.asarray(prop.texture)[None] for prop in textured)])
 
 
 def _texture(model: mujoco.MjModel, index: int) -> np.ndarray:

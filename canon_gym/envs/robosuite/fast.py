@@ -9,10 +9,11 @@ import numpy as np
 
 from canon_gym.envs.robosuite import assets
 from canon_gym.envs.robosuite.assets import Kind
-from canon_gym.envs.robosuite.scene import VISIBLE_GROUPS, clip_planes
+from canon_gym.envs.robosuite.scene import PROP_SHININESS, PROP_SPECULAR, VISIBLE_GROUPS, Look, clip_planes
 from canon_gym.errors import InputError
 from canon_gym.frames import Frame
 from canon_gym.ood_variants.colours import Colour
+from canon_gym.ood_variants.props import Prop
 from canon_gym.rendering.geometry import CLUSTER
 from canon_gym.rendering.raster import MAX_INSTANCES, TRIANGLE_BITS
 from canon_gym.rendering.renderer import Camera, Renderer, Stage
@@ -42,15 +43,15 @@ class FastPainter:
         self._built_from: tuple = ()
         self._renderers: dict[tuple, Renderer] = {}
 
-    def draw(
-        self, cameras: Sequence[int], size: int, colour: bool, centres: bool, paint: Mapping[int, Colour]
-    ) -> list[Frame]:
+    def draw(self, cameras: Sequence[int], size: int, colour: bool, centres: bool, look: Look) -> list[Frame]:
         model, data = self._model, self._data
-        look = (dict(paint), *(array.tobytes() for array in self._look))
-        if look != self._built_from:
-            self._build(paint)
-            self._built_from = look
+        now = (dict(look.paint), look.props, *(array.tobytes() for array in self._look))
+        if now != self._built_from:
+            self._build(look.paint, look.props)
+            self._built_from = now
         poses = np.concatenate([data.geom_xmat.reshape(-1, 3, 3), data.geom_xpos[..., None]], 2)[self._geoms]
+        if look.placed:
+            poses = np.concatenate([poses, [placed.pose for placed in look.placed]])
         frames = []
         for index in cameras:
             if model.cam_sensorsize[index].any() or _is_orthographic(model, index):
@@ -85,21 +86,22 @@ class FastPainter:
             _refuse("a scene without lights")
         return np.array(lights)
 
-    def _build(self, paint: Mapping[int, Colour]) -> None:
+    def _build(self, paint: Mapping[int, Colour], props: tuple[Prop, ...]) -> None:
         model = self._model
         # A geom's own colour counts where it has no material, or is not MuJoCo's default grey.
         own = (model.geom_matid < 0) | (model.geom_rgba != (0.5, 0.5, 0.5, 1)).any(axis=1)
         rgba = np.where(own[:, None], model.geom_rgba, _of_material(model, model.mat_rgba, 0))
         self._geoms = geoms = np.flatnonzero(np.isin(model.geom_group, VISIBLE_GROUPS) & (rgba[:, 3] > 0))
         self._lit_by = np.flatnonzero(model.light_active).tolist()
-        _check(model, geoms)
+        _check(model, geoms, len(props))
 
         shapes, scales = zip(*(assets.shape_of(model, geom) for geom in geoms), strict=True)
         keys = {key: index for index, key in enumerate(dict.fromkeys(shapes))}
+        textured = tuple(prop for prop in props if prop.texture is not None)
         with _building:
             geometry, textures = (
-                assets.packed_meshes(self._shared, tuple(keys)),
-                assets.packed_textures(self._shared),
+                assets.packed_meshes(self._shared, tuple(keys), props),
+                assets.packed_textures(self._shared, textured),
             )
         if np.diff(geometry.starts).max() * CLUSTER > 2**TRIANGLE_BITS:
             _refuse(f"a mesh of more than {2**TRIANGLE_BITS} triangles")
@@ -107,7 +109,7 @@ class FastPainter:
         for geom, colour in paint.items():
             materials["colour"][geom], materials["texture"][geom] = colour, -1
         skies = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
-        moving = model.body_weldid[model.geom_bodyid[geoms]] != 0
+        moving = np.pad(model.body_weldid[model.geom_bodyid[geoms]] != 0, (0, len(props)))
         # MuJoCo gives a mirror image to the first plane or box that has a reflectance, and to no other.
         flat = np.isin(model.geom_type[geoms], (int(Kind.mjGEOM_PLANE), int(Kind.mjGEOM_BOX)))
         reflectance = _of_material(model, model.mat_reflectance, 0)[geoms] * flat
@@ -116,9 +118,9 @@ class FastPainter:
         self._stage = Stage(
             geometry,
             textures,
-            meshes=np.array([keys[shape] for shape in shapes]),
-            scales=np.array(scales, float),
-            materials=materials[geoms],
+            meshes=np.array([*(keys[shape] for shape in shapes), *range(len(keys), len(keys) + len(props))]),
+            scales=np.array([*scales, *[(1, 1, 1)] * len(props)], float),
+            materials=np.concatenate([materials[geoms], _prop_materials(props, textured, model.ntex)]),
             still=np.flatnonzero(~moving),
             moving=np.flatnonzero(moving),
             mirror=mirror if faint else -1,
@@ -128,8 +130,8 @@ class FastPainter:
         # These are refused only when seen: robosuite parks translucent markers under every floor.
         troubled = rgba[geoms, 3] < 0.995
         troubled[mirror] |= reflectance[mirror] > 0 and not faint
-        self._geom_of = np.concatenate([[0], geoms + 1]).astype(np.int32)
-        self._troubled = self._geom_of * np.concatenate([[False], troubled])
+        self._geom_of = np.pad(geoms + 1, (1, len(props))).astype(np.int32)
+        self._troubled = self._geom_of * np.pad(troubled, (1, len(props)))
 
 
 def _is_orthographic(model: mujoco.MjModel, camera: int) -> bool:
@@ -137,7 +139,7 @@ def _is_orthographic(model: mujoco.MjModel, camera: int) -> bool:
     return bool((model.cam_projection if renamed else model.cam_orthographic)[camera])
 
 
-def _check(model: mujoco.MjModel, geoms: np.ndarray) -> None:
+def _check(model: mujoco.MjModel, geoms: np.ndarray, props: int) -> None:
     kinds, active = model.geom_type[geoms], model.light_active.astype(bool)
     features = {
         "height fields or SDF geoms": np.isin(kinds, (int(Kind.mjGEOM_HFIELD), int(Kind.mjGEOM_SDF))),
@@ -147,7 +149,7 @@ def _check(model: mujoco.MjModel, geoms: np.ndarray) -> None:
         "visible sites": (model.site_rgba[:, 3] > 0) & (model.site_group <= max(VISIBLE_GROUPS)),
         "shadows": model.light_castshadow[active],
         "spot or point lights": model.light_type[active] != int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL),
-        f"more than {MAX_INSTANCES} geoms": len(geoms) > MAX_INSTANCES,
+        f"more than {MAX_INSTANCES} geoms": len(geoms) + props > MAX_INSTANCES,
     }
     for feature, present in features.items():
         if np.any(present):
@@ -169,6 +171,14 @@ def _materials(model: mujoco.MjModel, rgba: np.ndarray) -> np.ndarray:
     for geom in np.flatnonzero(materials["texture"] >= 0):
         materials["wrapping"][geom], materials["texture_scale"][geom] = _wrapping(model, geom)
     return materials
+
+
+def _prop_materials(props: tuple[Prop, ...], textured: tuple[Prop, ...], first_texture: int) -> np.ndarray:
+    rows = []
+    for prop in props:
+        colour, texture = ((1, 1, 1), first_texture + textured.index(prop)) if prop in textured else (prop.colour, -1)
+        rows.append((colour, 0, PROP_SPECULAR, PROP_SHININESS * 128, texture, UV, (1, 1, 1)))
+    return np.array(rows, MATERIAL)
 
 
 def _wrapping(model: mujoco.MjModel, geom: int) -> tuple[int, np.ndarray]:

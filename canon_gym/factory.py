@@ -1,5 +1,7 @@
 """What `gym.make` and `gym.make_vec` call."""
 
+import os
+import pkgutil
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,11 +9,12 @@ import gymnasium as gym
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
+from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv, camera_names
 from canon_gym.envs.tasks import TASKS
 from canon_gym.envs.vector import ThreadedVectorEnv
-from canon_gym.errors import whole_number
-from canon_gym.ood_variants import Shift, as_shifts
+from canon_gym.errors import InputError, one_of, whole_number
+from canon_gym.ood_variants import Shift, as_shifts, has_clutter, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.views import Palette
 from canon_gym.wrappers import AppearanceShift, Canonicalize, VectorCanonicalize
@@ -26,6 +29,8 @@ class _Recipe:
         self,
         task: str,
         variant: str,
+        batched: bool = False,
+        /,
         *,
         view: str = "l0",
         masks: Any = "learned",
@@ -33,14 +38,15 @@ class _Recipe:
         palette: Palette | None = None,
         device: str = "cpu",
         shifts: Shift | Iterable[Shift] | None = None,
+        ycb_dir: str | os.PathLike | None = None,
         cameras: str | Sequence[str] | None = None,
         **options: Any,
     ) -> None:
         self._task = TASKS[task]
-        self._shifts = self._task.presets[variant] + as_shifts(shifts)
+        self._shifts = _shifts(self._task, variant, as_shifts(shifts), ycb_dir)
         self._options = {"cameras": camera_names(self._task, cameras), **options}
         # Built first, so that a camera that does not exist is told from one that the segmenter never saw.
-        self._first: TaskEnv | None = TaskEnv(self._task, **self._options)
+        self._first: TaskEnv | None = None if batched else TaskEnv(self._task, **self._options)
         self.view: dict[str, Any] = {
             "view": view,
             "masks": masks,
@@ -54,6 +60,24 @@ class _Recipe:
         env, self._first = self._first or TaskEnv(self._task, **self._options), None
         env.observe(self.canonicalizer.reads)
         return AppearanceShift(env, self._shifts) if self._shifts else env
+
+    def batch(self, name: str, num_envs: int, max_episode_steps: int) -> VectorEnv:
+        eyes = self.canonicalizer
+        view = {"eyes": eyes, "reads": eyes.reads, "colours": eyes.view.channels}
+        return pkgutil.resolve_name(name)(
+            self._task, num_envs, self._shifts, **view, max_episode_steps=max_episode_steps, **self._options
+        )
+
+
+def _shifts(task: Task, variant: str, extra: tuple[Shift, ...], ycb_dir: str | os.PathLike | None) -> tuple[Shift, ...]:
+    shifts = task.presets[variant] + extra
+    if ycb_dir is None:
+        return shifts
+    if has_clutter(shifts):
+        return with_scans(shifts, ycb_dir)
+    # So that one set of keywords serves all of a task's variants, ID takes a folder that OOD1 would take.
+    with_scans(task.presets["OOD1"], ycb_dir)
+    return shifts
 
 
 def make_env(task: str, variant: str, **keywords: Any) -> gym.Env:
@@ -71,9 +95,19 @@ def make_vector_env(
     num_envs: int,
     max_episode_steps: int,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    backend: str = "cpu",
     **keywords: Any,
 ) -> VectorEnv:
     whole_number("num_envs", num_envs, 1, MAX_ENVS)
+    if one_of("backend", backend, ("cpu", "gpu")) == "gpu":
+        if (batch := TASKS[task].gpu_batch) is None:
+            able = ", ".join(name for name, other in TASKS.items() if other.gpu_batch)
+            raise InputError(
+                f'{task} has no backend="gpu"; {able} has. To run perception on a GPU, pass device="cuda".'
+            )
+        if AutoresetMode(autoreset_mode) != AutoresetMode.NEXT_STEP:
+            raise InputError('A GPU batch resets on the next step. For another autoreset_mode, use backend="cpu".')
+        return _Recipe(task, variant, True, **{"device": "cuda", **keywords}).batch(batch, num_envs, max_episode_steps)
     recipe = _Recipe(task, variant, **keywords)
     envs = ThreadedVectorEnv(
         [lambda: TimeLimit(OrderEnforcing(recipe.shifted_env()), max_episode_steps)] * num_envs,

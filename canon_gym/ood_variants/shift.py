@@ -8,6 +8,7 @@ import numpy as np
 
 from canon_gym.errors import InputError
 from canon_gym.ood_variants.colours import Colour
+from canon_gym.seeding import Stream, stream
 
 
 class Scene(Protocol):
@@ -37,6 +38,12 @@ def as_shifts(shifts: Shift | Iterable[Shift] | None) -> tuple[Shift, ...]:
             f"or of your own dataclasses with apply(scene, rng); not {shifts!r}."
         )
     return checked
+
+
+def apply_shifts(shifts: Iterable[Shift], scene: Scene, seed: int) -> None:
+    """In order, each with its own stream of this episode."""
+    for index, shift in enumerate(shifts):
+        shift.apply(scene, stream(seed, Stream.SHIFT, index))
 
 
 def describe(shift: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ BRICK = "073-a_lego_duplo"
 _BY_COLOUR = {
     "#b8352b": "003_cracker_box 005_tomato_soup_can 009_gelatin_box 012_strawberry 013_apple 024_bowl 025_mug "
     "029_plate 030_fork 031_spoon 032_knife 065-e_cups 065-j_cups 073-d_lego_duplo 077_rubiks_cube",
-    "#e3c428": "006_mustard_bottle 011_banana 014_lemon 065-d_cups 065-i_cups 073-f_lego_duplo 070-b_colored_wood_blocks",
+    "#e3c428": "006_mustard_bottle 011_banana 014_lemon 065-d_cups 065-i_cups 073-f_lego_duplo",
     "#e6dc9a": "004_sugar_box",
     "#9aa83a": "016_pear 056_tennis_ball 054_softball",
     "#668d07": BRICK,
@@ -27,7 +27,7 @@ _BY_COLOUR = {
     "073-e_lego_duplo 073-g_lego_duplo",
     "#5c2a45": "018_plum",
     "#8a5238": "008_pudding_box 061_foam_brick",
-    "#c9a878": "036_wood_block 048_hammer 070-a_colored_wood_blocks 071_nine_hole_peg_test",
+    "#c9a878": "036_wood_block 048_hammer 070-a_colored_wood_blocks 070-b_colored_wood_blocks 071_nine_hole_peg_test",
     "#e8e8e4": "021_bleach_cleanser 040_large_marker 053_mini_soccer_ball 055_baseball 058_golf_ball 062_dice",
     "#9a9da1": "028_skillet_lid 037_scissors 038_padlock 042_adjustable_wrench 059_chain",
     "#2a2a2c": "033_spatula 043_phillips_screwdriver 044_flat_screwdriver 050_medium_clamp 051_large_clamp "

@@ -38,4 +38,25 @@ def make_world(num_envs: int = 1, device: str = "cpu", props: tuple = ()) -> "Wo
         require("mani_skill", "maniskill")
         from canon_gym.envs.maniskill.world import World
 
+        if device == "cuda":
+            _enable_gpu()
         return World(num_envs, device, props)
+
+
+def _enable_gpu() -> None:
+    """SAPIEN would download PhysX's GPU library unasked."""
+    import sapien
+
+    if sapien.physx.is_gpu_enabled():
+        return
+    if not any(Path.home().glob(f".sapien/physx/{sapien.physx.version()}/*PhysXGpu*")):
+        raise SetupError(
+            'backend="gpu" needs PhysX\'s GPU library, which SAPIEN downloads when you run: '
+            'python -c "import sapien; sapien.physx.enable_gpu()"'
+        )
+    try:
+        sapien.physx.enable_gpu()
+    except (OSError, RuntimeError) as error:
+        raise SetupError(
+            f"PhysX does not start on the GPU: {error}. Make the batch before any other ManiSkill env."
+        ) from error

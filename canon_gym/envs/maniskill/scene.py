@@ -1,7 +1,5 @@
 """The look of one ManiSkill scene. Shifts change render components only, which physics never reads."""
 
-import math
-
 import numpy as np
 import sapien
 import torch
@@ -15,14 +13,9 @@ from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.props import Placed, Tabletop, cover
 
 _TABLE = np.array([[-0.45, -0.45], [0.45, 0.45]])
-"""The middle of ManiSkill's long table, where distractors are near enough to matter, as its least and greatest (x, y)."""
+"""The least and greatest (x, y) of the long table's middle, where distractors are near enough to matter."""
 _TO_OPENGL = np.array([[0, 0, -1, 0], [-1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
 """A SAPIEN camera looks along its x, with z up."""
-
-
-def pose_of(placed: Placed) -> list[float]:
-    """Position and quaternion (wxyz)."""
-    return [*placed.position, math.cos(placed.yaw / 2), 0, 0, math.sin(placed.yaw / 2)]
 
 
 class ManiSkillScene:
@@ -89,6 +82,6 @@ class ManiSkillScene:
             placed = self.props[slot]
             if slot >= len(self._shown) or self._shown[slot].prop is not placed.prop:
                 shapes.wear(stand, shapes.prop_body(placed.prop))
-            pose = pose_of(placed)
+            pose = shapes.upright(placed.position, placed.yaw)
             stand.pose = sapien.Pose(pose[:3], pose[3:])
         self._shown = list(self.props)

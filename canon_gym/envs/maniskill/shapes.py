@@ -1,5 +1,7 @@
 """SAPIEN's render components, made from props and from one another."""
 
+import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +18,11 @@ _GAMMA = 2.2
 
 def linear(colour: Colour) -> list[float]:
     return [*(value**_GAMMA for value in colour), 1.0]
+
+
+def upright(position: Sequence[float], yaw: float) -> list[float]:
+    """A pose as ManiSkill writes it: position, then quaternion (wxyz)."""
+    return [*position, math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)]
 
 
 def body_of(entity: sapien.Entity) -> RenderBodyComponent | None:

@@ -34,8 +34,7 @@ class GraspYCB:
         self.control_rate = world.control_freq
 
     def reset(self, seed: int) -> None:
-        self.world.forget_contacts()
-        self.world.reset(options={"seeds": [seed]})
+        self.world.start([0], [seed])
         self.scene.restore()
 
     def step(self, action: np.ndarray) -> bool:
@@ -53,7 +52,9 @@ class GraspYCB:
         if world.grasped():
             return Stage.GRASPED
         gripper = (world.agent.finger1_link, world.agent.finger2_link, world.agent.robot.links_map["panda_hand"])
-        if any(world.scene.get_pairwise_contact_impulses(link, world.brick).any() for link in gripper):
+        if world.elapsed_steps and any(
+            world.scene.get_pairwise_contact_impulses(link, world.brick).any() for link in gripper
+        ):
             return Stage.TOUCHED
         return Stage.APPROACHED if world.distance() < APPROACH_DISTANCE else Stage.NONE
 

@@ -1,6 +1,5 @@
 """The task as a ManiSkill environment. Every tensor has a row per scene, on the simulation's device."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from mani_skill.utils.structs import Actor, Pose
 
 from canon_gym.envs.maniskill import shapes
 from canon_gym.ood_variants import ycb
-from canon_gym.ood_variants.props import Prop
+from canon_gym.ood_variants.props import Placed, Prop
 from canon_gym.seeding import Stream, stream
 
 CONTROL_MODE = "pd_ee_delta_pose"
@@ -27,7 +26,7 @@ _ARM_NOISE, _OPEN, _SPREAD = 0.02, 0.04, 0.1
 
 
 class World(BaseEnv):
-    """`reset` takes `options={"seeds": [...]}`, one for each scene that it resets. Nothing is drawn here.
+    """Episodes begin with `start`. Nothing is drawn here.
 
     `props` become actors without collisions, for a GPU batch, to which nothing can be added once it runs.
     """
@@ -44,8 +43,6 @@ class World(BaseEnv):
             robot_uids="panda_wristcam",
             sim_backend=device,
             render_backend=device,
-            # Scenes of a batch lie side by side in one physics, and each has a table 2.4 m long.
-            sim_config={"spacing": 5},
         )
 
     def _load_agent(self, options: dict) -> None:
@@ -82,11 +79,28 @@ class World(BaseEnv):
             rng = stream(seed, Stream.SCENE)
             joints.append([*(_ARM + _ARM_NOISE * rng.standard_normal(len(_ARM))), _OPEN, _OPEN])
             yaw = rng.uniform(0, 2 * np.pi)
-            poses.append([*rng.uniform(-_SPREAD, _SPREAD, 2), 0, math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)])
+            poses.append(shapes.upright([*rng.uniform(-_SPREAD, _SPREAD, 2), 0], yaw))
         self.agent.reset(torch.tensor(joints, dtype=torch.float32, device=self.device))
-        self.brick.set_pose(Pose.create(torch.tensor(poses, dtype=torch.float32, device=self.device)))
+        self.brick.set_pose(self._poses(poses))
 
-    def forget_contacts(self) -> None:
+    def start(self, rows: Sequence[int], seeds: Sequence[int]) -> None:
+        """Reset these scenes, each from its own seed."""
+        if not self.gpu_sim_enabled:
+            self._forget_contacts()
+        self.reset(options={"env_idx": torch.tensor(rows, device=self.device), "seeds": seeds})
+
+    def stand(self, layouts: Sequence[Sequence[Placed]]) -> None:
+        """Move the distractors. Each scene's layout is in the order of `props`."""
+        for actor, places in zip(self.distractors, zip(*layouts, strict=True), strict=True):
+            actor.set_pose(self._poses([shapes.upright(placed.position, placed.yaw) for placed in places]))
+        if self.distractors and self.gpu_sim_enabled:
+            self.scene._gpu_apply_all()
+            self.scene._gpu_fetch_all()
+
+    def _poses(self, rows: Sequence[Sequence[float]]) -> Pose:
+        return Pose.create(torch.tensor(rows, dtype=torch.float32, device=self.device))
+
+    def _forget_contacts(self) -> None:
         """PhysX on the CPU carries contacts over a reset, so an episode would depend on the one before it."""
         bodies = [*(link._objs[0] for link in self.agent.robot.links), *self.brick._bodies]
         for body in reversed(bodies):

@@ -32,7 +32,7 @@ class Look(NamedTuple):
 
 class Painter(Protocol):
     def draw(self, cameras: Sequence[int], size: int, colour: bool, centres: bool, look: Look) -> list[Frame]:
-        """Per camera: "image" if `colour`; "geoms" (1 + the geom's id, 0 for sky or a prop) and "depth" if `centres`."""
+        """Per camera: "image" if `colour`; "geoms" (1 + the geom's id, or 0) and "depth" if `centres`."""
 
 
 class MujocoScene:

@@ -1,6 +1,7 @@
-"""ManiSkill's cheapest shader, "minimal", mended so that lavapipe lights what a GPU lights."""
+"""ManiSkill's cheapest shader, "minimal", mended for lavapipe."""
 
 import atexit
+import re
 import shutil
 import tempfile
 from dataclasses import replace
@@ -11,9 +12,14 @@ import sapien
 from mani_skill.render import PREBUILT_SHADER_CONFIGS, ShaderConfig, set_shader_pack
 
 _MINIMAL = PREBUILT_SHADER_CONFIGS["minimal"]
-# A mesh without a normal map has NaN tangents. The shader multiplies them by 0, which on lavapipe leaves NaN,
-# and so no light but the ambient. The third column is the same normal, without the product.
-_FAULTY, _MENDED = "inTbn * vec3(0, 0, 1)", "inTbn[2]"
+_MENDS = {
+    # A mesh without a normal map has NaN tangents. The shader multiplies them by 0, which on lavapipe leaves NaN,
+    # and so no light but the ambient. The third column is the same normal, without the product.
+    r"inTbn \* vec3\(0, 0, 1\)": "inTbn[2]",
+    # This table only scales reflections of the sky, which is black, and lavapipe takes seconds to compute it.
+    r"layout.*samplerBRDFLUT;": "",
+    r"texture\(samplerBRDFLUT.*;": "vec2(0);",
+}
 
 
 def shader() -> ShaderConfig:
@@ -27,6 +33,7 @@ def _mended_copy() -> Path:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     for name in ("minimal", "common"):
         shutil.copytree(Path(sapien.__file__).with_name("vulkan_shader") / name, folder / name)
-    fragment = folder / "minimal" / "gbuffer.frag"
-    fragment.write_text(fragment.read_text().replace(_FAULTY, _MENDED))
-    return fragment.parent
+    for file in (folder / "minimal").glob("*.frag"):
+        for pattern, mended in _MENDS.items():
+            file.write_text(re.sub(pattern, mended, file.read_text()))
+    return folder / "minimal"

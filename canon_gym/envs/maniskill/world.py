@@ -1,5 +1,6 @@
 """The task as a ManiSkill environment. Every tensor has a row per scene, on the simulation's device."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,6 +89,11 @@ class World(BaseEnv):
         if not self.gpu_sim_enabled:
             self._forget_contacts()
         self.reset(options={"env_idx": torch.tensor(rows, device=self.device), "seeds": seeds})
+
+    def step(self, action: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "__array_wrap__")  # ManiSkill passes a tensor to NumPy at every step.
+            return super().step(action)
 
     def stand(self, layouts: Sequence[Sequence[Placed]]) -> None:
         """Move the distractors. Each scene's layout is in the order of `props`."""

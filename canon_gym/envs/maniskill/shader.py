@@ -1,15 +1,18 @@
 """ManiSkill's cheapest shader, "minimal", mended for lavapipe."""
 
-import atexit
+import hashlib
+import os
 import re
 import shutil
-import tempfile
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import sapien
 from mani_skill.render import PREBUILT_SHADER_CONFIGS, ShaderConfig, set_shader_pack
+
+from canon_gym.errors import SetupError
+from canon_gym.files import staged
 
 _MINIMAL = PREBUILT_SHADER_CONFIGS["minimal"]
 _MENDS = {
@@ -29,11 +32,22 @@ def shader() -> ShaderConfig:
 
 @cache
 def _mended_copy() -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="canon-gym-shader-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    """SAPIEN takes shaders from files only. They are written once, to the user's cache."""
+    version = hashlib.sha256(repr((sapien.__version__, _MENDS)).encode()).hexdigest()[:16]
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "canon_gym", f"shader-{version}")
+    try:
+        if not folder.exists():
+            with staged(folder) as scratch:
+                _write(scratch)
+    except OSError as error:
+        if not folder.exists():  # Otherwise another process was first.
+            raise SetupError(f"Cannot write {folder}: {error}. Set XDG_CACHE_HOME to a folder of yours.") from error
+    return folder / "minimal"
+
+
+def _write(folder: Path) -> None:
     for name in ("minimal", "common"):
         shutil.copytree(Path(sapien.__file__).with_name("vulkan_shader") / name, folder / name)
     for file in (folder / "minimal").glob("*.frag"):
         for pattern, mended in _MENDS.items():
             file.write_text(re.sub(pattern, mended, file.read_text()))
-    return folder / "minimal"

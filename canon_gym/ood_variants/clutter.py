@@ -37,7 +37,8 @@ class Clutter:
             ycb.find_scan(name, folder)
 
     def props(self) -> list[Prop]:
-        return [ycb.load(name, self.ycb_dir) for name in self.objects]
+        folder = None if self.ycb_dir is None else str(self.ycb_dir)
+        return [ycb.load(name, folder) for name in self.objects]
 
     def apply(self, scene: Scene, rng: np.random.Generator) -> None:
         scatter(scene, self.props(), rng)

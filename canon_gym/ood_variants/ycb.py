@@ -54,10 +54,7 @@ def find_scan(name: str, folder: str) -> Path:
 def load(name: str, folder: str | None = None) -> Prop:
     """The object as it rested on the scanner, turned so that its footprint's long side lies along x."""
     trimesh = require("trimesh", "ycb")
-    if folder is None:
-        mesh, looks = _plain(name), {}
-    else:
-        mesh, looks = _scan(find_scan(name, folder))
+    mesh, looks = (_plain(name), {}) if folder is None else _scan(find_scan(name, folder))
     to_footprint, _ = trimesh.bounds.oriented_bounds_2D(mesh.vertices[:, :2])
     turn = np.eye(3)
     turn[:2, :2] = to_footprint[:2, :2]

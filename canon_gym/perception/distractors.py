@@ -38,7 +38,7 @@ def procedural(index: int) -> Prop:
     latitude, longitude = np.meshgrid(
         np.linspace(-np.pi / 2, np.pi / 2, _RINGS + 1), np.linspace(0, 2 * np.pi, _SLICES + 1), indexing="ij"
     )
-    upright, around = [(1, 1), (0.15, 1), (0.12, 0.12), rng.uniform(0.2, 1.3, 2)][rng.integers(4)]
+    upright, around = [(1, 1), (0.15, 1), (0.12, 0.12), tuple(rng.uniform(0.2, 1.3, 2))][rng.integers(4)]
 
     def power(values: np.ndarray, exponent: float) -> np.ndarray:
         return np.sign(values) * np.abs(values.round(12)) ** exponent

@@ -70,5 +70,5 @@ def _frame(env: TaskEnv) -> Frame:
     if fine > 1:
         parts = simulator.capture(env.cameras, env.image_size * fine, ["parts"])["parts"]
     samples = np.stack([parts[:, int(y * fine) :: fine, int(x * fine) :: fine] for x, y in places])
-    counts = np.stack([sum(samples == part for part in region).sum(axis=0) for region in REGIONS], axis=1)  # type: ignore[attr-defined]
+    counts = np.stack([np.sum([samples == part for part in region], axis=(0, 1)) for region in REGIONS], axis=1)
     return {**frame, "coverage": (counts * 255 // len(samples)).astype(np.uint8)}

@@ -162,7 +162,7 @@ def _of_material(model: mujoco.MjModel, values: np.ndarray, default: float) -> n
 
 
 def _materials(model: mujoco.MjModel, rgba: np.ndarray) -> np.ndarray:
-    materials = np.zeros(model.ngeom, MATERIAL)
+    materials: np.ndarray = np.zeros(model.ngeom, MATERIAL)
     materials["colour"] = rgba[:, :3]
     materials["emission"] = _of_material(model, model.mat_emission, 0)
     materials["specular"] = _of_material(model, model.mat_specular, 0.5)

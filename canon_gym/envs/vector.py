@@ -39,7 +39,7 @@ class ThreadedVectorEnv(SyncVectorEnv):
     ) -> None:
         self._threads = threads
         self._ahead = [_StepAhead(make()) for make in env_fns]
-        super().__init__([lambda env=env: env for env in self._ahead], autoreset_mode=autoreset_mode)  # type: ignore[misc]
+        super().__init__([lambda env=env: env for env in self._ahead], autoreset_mode=autoreset_mode)
         self._pool = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS))
 
     def step(self, actions: Any) -> Any:

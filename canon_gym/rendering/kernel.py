@@ -9,8 +9,8 @@ Vector: TypeAlias = tuple[Any, Any, Any]
 
 # Kernels allocate nothing, so they run without Numba's reference counting, which costs an atomic
 # operation per array per call. Reordering sums (fastmath) would open cracks between triangles.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-inline = numba.njit(error_model="numpy", _nrt=False, forceinline=True)
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+inline = numba.njit(error_model="numpy", _nrt=False, forceinline=True)  # type: ignore[call-overload]
 
 
 @inline

@@ -37,7 +37,8 @@ class _Rewriter:
             raise InputError(f'This env has no {self.missing} of its own, so "sim" cannot serve. Pass your own model.')
 
         self._kept = [key for key in entries if key not in {f"{camera}_{c}" for camera in cameras for c in _CHANNELS}]
-        picture = spaces.Box(0, 255, (*raw[0].shape[:2], view.view.channels), np.uint8)  # type: ignore[index]
+        shape = (*raw[0].shape[:2], view.view.channels)  # type: ignore[index]
+        picture: spaces.Space = spaces.Box(0, 255, shape, np.uint8)
         pictures = {f"{camera}_image": picture for camera in cameras}
         self.space = spaces.Dict({**pictures, **{key: entries[key] for key in self._kept}})
 

@@ -37,9 +37,10 @@ benchmarks: .venv/.test
 
 .venv/.test: .venv/.demo
 	scripts/system-packages.sh test
-	scripts/environment.sh .venv 3.11 ".[dev,ray]" openpi-client
+	scripts/environment.sh .venv 3.11 ".[dev,ray,ycb]" openpi-client
 	touch $@
 
-.venv312/.test: .venv/.test constraints/python3.12.txt
-	scripts/environment.sh .venv312 3.12 ".[dev]"
+.venv312/.test: .venv/.test constraints/python3.12.txt scripts/lavapipe.sh
+	scripts/environment.sh .venv312 3.12 ".[dev,maniskill]"
+	scripts/lavapipe.sh
 	touch $@

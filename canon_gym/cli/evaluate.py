@@ -46,6 +46,7 @@ def evaluate(
     masks: Annotated[str | None, Option(help=f"learned, sim (an oracle) or a folder. {_OWN}")] = None,
     depth: Annotated[str | None, Option(help=f"learned, sim (an oracle) or a folder. {_OWN}")] = None,
     renderer: Annotated[str | None, Option(help=f"fast or native. {_OWN}")] = None,
+    ycb_dir: Annotated[Path | None, Option(help="Textured YCB scans for the clutter. [default: plain meshes]")] = None,
     max_steps: Annotated[int | None, Option(help="The time limit. [default: the task's]")] = None,
     videos: Annotated[int, Option(help="How many episodes report.html shows.")] = 6,
     device: Device = "cpu",
@@ -57,7 +58,7 @@ def evaluate(
     _evaluate(
         tasks, policy, episodes=episodes, seed=seed, num_envs=num_envs, out=out, groups=parse_groups(group),
         view=view, cameras=camera or None, image_size=image_size, masks=masks, depth=depth, renderer=renderer,
-        max_steps=max_steps, videos=videos, device=device, timeout=timeout, ray=ray,
+        ycb_dir=ycb_dir, max_steps=max_steps, videos=videos, device=device, timeout=timeout, ray=ray,
     )  # fmt: skip
 
 

@@ -25,6 +25,8 @@ class Task:
     """Whether simulators may be built and stepped on several threads. If not, each stays on the caller's."""
     exclusive: bool = False
     """Whether a process can hold only one such simulator."""
+    gpu_batch: str | None = None
+    """`module:Class` of the simulator's own vector env, for `gym.make_vec(..., backend="gpu")`."""
 
     def env_id(self, variant: str) -> str:
         return f"{self.name}-{variant}"

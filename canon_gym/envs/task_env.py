@@ -13,8 +13,8 @@ from canon_gym.envs.simulator import Replaying, Simulator
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Frame, Label, to_observation
-from canon_gym.ood_variants import as_shifts
-from canon_gym.seeding import EVALUATION_SEEDS, Stream, stream
+from canon_gym.ood_variants import apply_shifts, as_shifts
+from canon_gym.seeding import EVALUATION_SEEDS
 
 IMAGE_SIZE = 84
 RENDER_SIZE = 256
@@ -87,8 +87,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
             self.replaying().reset_to(options["recording"])
         else:
             self.simulator.reset(seed)
-        for index, shift in enumerate(as_shifts(options.get("shifts"))):
-            shift.apply(self.simulator.scene, stream(seed, Stream.SHIFT, index))
+        apply_shifts(as_shifts(options.get("shifts")), self.simulator.scene, seed)
         initial = np.concatenate([self.simulator.snapshot(), self.simulator.layout()])
         # Single precision, so that the last bit of a sine does not tell two machines apart.
         digest = hashlib.sha256(initial.astype("<f4").tobytes()).hexdigest()[:16]

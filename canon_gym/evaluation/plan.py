@@ -10,7 +10,7 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES, camera_names
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of, whole_number
-from canon_gym.ood_variants import Shift, as_shifts, describe
+from canon_gym.ood_variants import Shift, as_shifts, describe, has_clutter, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.policy import Expert, Policy
@@ -34,6 +34,7 @@ class Request:
     max_steps: int | None
     device: str
     timeout: float
+    ycb_dir: str | os.PathLike[str] | None = None
 
 
 class Episode(NamedTuple):
@@ -85,6 +86,11 @@ class Plan:
             self.shifts.setdefault(task.name, {}).update({variant: task.presets[variant] for variant in variants})
         for shifts in self.shifts.values():
             shifts.update({variant: as_shifts(extra) for variant, extra in request.variants.items()})
+        if (scans := request.ycb_dir) is not None:
+            # First all at once, since it is an error only if no variant of the run has clutter.
+            with_scans([s for each in self.shifts.values() for shifts in each.values() for s in shifts], scans)
+            for each in self.shifts.values():
+                each.update({name: with_scans(shifts, scans) for name, shifts in each.items() if has_clutter(shifts)})
 
         self.contenders: dict[tuple[str, str], Contender] = {}
         for task in self.tasks.values():

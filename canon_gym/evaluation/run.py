@@ -42,6 +42,7 @@ def evaluate(
     cameras: Sequence[str] | None = None,
     image_size: int | None = None,
     renderer: str | None = None,
+    ycb_dir: str | os.PathLike[str] | None = None,
     max_steps: int | None = None,
     videos: int = 6,
     device: str = "cpu",
@@ -58,6 +59,7 @@ def evaluate(
         groups: Methods by name, each with the names of the policies that are its training seeds.
         view, cameras, image_size: As in `gym.make`, for the policies that do not record their own.
         masks, depth, renderer: As in `gym.make`, in place of what a policy records.
+        ycb_dir: Textured YCB scans for every Clutter shift, in place of the plain meshes.
         max_steps: In place of the task's time limit.
         videos: How many episodes report.html shows.
         timeout: Seconds of silence after which a simulator is replaced, or a server given up.
@@ -79,7 +81,7 @@ def evaluate(
     }
     request = Request(
         (tasks,) if isinstance(tasks, str) else tuple(tasks), named, episodes, seed, variants or {},
-        {key: value for key, value in inputs.items() if value is not None}, max_steps, device, timeout,
+        {key: value for key, value in inputs.items() if value is not None}, max_steps, device, timeout, ycb_dir,
     )  # fmt: skip
     folder = None if out is None else Path(out).expanduser()
     try:

@@ -80,7 +80,7 @@ class PandaTask(ABC):
             (self.target_body, Label.TARGET),
         ]:
             self._parts[_geoms_under(model, body)] = label
-        self.scene = MujocoScene(model, data, self._parts, renderer, assets=template.sim.model._model)
+        self.scene = MujocoScene(model, data, self._parts, renderer, template.sim.model._model, template.model.get_xml)
 
     @abstractmethod
     def place(self, rng: np.random.Generator) -> None:

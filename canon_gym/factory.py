@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from canon_gym.envs.task import Task
@@ -58,8 +58,19 @@ class _Recipe:
 
     def shifted_env(self) -> gym.Env:
         env, self._first = self._first or TaskEnv(self._task, **self._options), None
-        env.observe(self.canonicalizer.reads)
-        return AppearanceShift(env, self._shifts) if self._shifts else env
+        return _shifted(env, self.canonicalizer.reads, self._shifts)
+
+    def vector_env(self, num_envs: int, max_episode_steps: int, autoreset_mode: AutoresetMode | str) -> VectorEnv:
+        task, options, reads, shifts = self._task, self._options, self.canonicalizer.reads, self._shifts
+
+        def limited(env: gym.Env) -> gym.Env:
+            return TimeLimit(OrderEnforcing(env), max_episode_steps)
+
+        if task.exclusive:
+            # This maker is sent to other processes, so it must not hold the perception models.
+            makers = [lambda: limited(_shifted(TaskEnv(task, **options), reads, shifts))] * num_envs
+            return AsyncVectorEnv(makers, context="spawn", autoreset_mode=autoreset_mode)
+        return ThreadedVectorEnv([lambda: limited(self.shifted_env())] * num_envs, autoreset_mode, task.threads)
 
     def batch(self, name: str, num_envs: int, max_episode_steps: int) -> VectorEnv:
         eyes = self.canonicalizer
@@ -67,6 +78,11 @@ class _Recipe:
         return pkgutil.resolve_name(name)(
             self._task, num_envs, self._shifts, **view, max_episode_steps=max_episode_steps, **self._options
         )
+
+
+def _shifted(env: TaskEnv, channels: Sequence[str], shifts: tuple[Shift, ...]) -> gym.Env:
+    env.observe(channels)
+    return AppearanceShift(env, shifts) if shifts else env
 
 
 def _shifts(task: Task, variant: str, extra: tuple[Shift, ...], ycb_dir: str | os.PathLike | None) -> tuple[Shift, ...]:
@@ -109,9 +125,5 @@ def make_vector_env(
             raise InputError('A GPU batch resets on the next step. For another autoreset_mode, use backend="cpu".')
         return _Recipe(task, variant, True, **{"device": "cuda", **keywords}).batch(batch, num_envs, max_episode_steps)
     recipe = _Recipe(task, variant, **keywords)
-    envs = ThreadedVectorEnv(
-        [lambda: TimeLimit(OrderEnforcing(recipe.shifted_env()), max_episode_steps)] * num_envs,
-        autoreset_mode,
-        TASKS[task].threads,
-    )
+    envs = recipe.vector_env(num_envs, max_episode_steps, autoreset_mode)
     return envs if recipe.view["view"] == "rgb" else VectorCanonicalize(envs, recipe.canonicalizer)

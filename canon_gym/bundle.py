@@ -31,6 +31,7 @@ RECIPES = {
         segmenter=Budget(steps=12_000, batch_size=128, learning_rate=6e-3),
         policy=Budget(steps=6000, batch_size=64, learning_rate=2e-3),
     ),
+    "ycb": Recipe(frames=7200, segmenter=Budget(steps=40_000, batch_size=128, learning_rate=6e-3), demonstrations=240),
 }
 """By `Task.segmenter_home`. Any other gets the defaults."""
 

@@ -29,8 +29,8 @@ TASKS = [
     Task("CanonLift", presets=presets(CUBE_COLOURS, TABLE_COLOURS), **_LIFT),
     Task("CanonLiftObj", presets=presets(CUBE_COLOURS), **_LIFT),
     Task("CanonLiftBg", presets=presets(TABLE_COLOURS), **_LIFT),
-    _hinged("CloseGrill", "close-grill", "close the grill", 150),
+    _hinged("CloseGrill", "close-grill", "close the grill", 100),
     _hinged("ToiletSeatDown", "toilet-seat-down", "toilet seat down", 150),
-    _hinged("CloseMicrowave", "close-microwave", "close microwave", 180),
+    _hinged("CloseMicrowave", "close-microwave", "close microwave", 120),
     _hinged("OpenBox", "open-box", "open box", 200),
 ]

@@ -6,10 +6,17 @@ import pytest
 from hypothesis import settings
 from support import ROOT
 
-import canon_gym  # noqa: F401
+from canon_gym.envs.maniskill import vulkan
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def vulkan_before_opengl():
+    """In the other order, the two drivers cannot share a process."""
+    if importlib.util.find_spec("mani_skill"):
+        vulkan.driver()
 
 
 @pytest.fixture

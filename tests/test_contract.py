@@ -9,9 +9,8 @@ from gymnasium.utils.env_checker import check_env
 from support import DEVELOPMENT_SEED, expert_episode, same
 
 from canon_gym.envs.simulator import Stage
-from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
-from canon_gym.errors import InputError, SetupError
+from canon_gym.errors import InputError
 from canon_gym.frames import TABLE, Label, is_robot
 from canon_gym.ood_variants import Recolor
 from canon_gym.policies.load import bundled_policies, load_policy
@@ -25,10 +24,8 @@ def task(request):
     task = SCENES[request.param]
     if "rlbench" in task.packages and not importlib.util.find_spec("rlbench"):
         request.getfixturevalue("fake_rlbench")
-    try:
-        TaskEnv(task).close()
-    except SetupError as error:
-        pytest.skip(str(error))
+    if not importlib.util.find_spec(task.packages[0]):
+        pytest.skip(f"{task.packages[0]} is not installed")
     return task
 
 

@@ -161,12 +161,14 @@ assert list(observation) == ["state"]
 """)
 
 
-def test_a_fork_after_opengl_is_refused_and_exit_is_quiet():
+def test_after_opengl_torch_trains_a_fork_is_refused_and_exit_is_quiet():
     done = python("""
 import warnings
 warnings.simplefilter("ignore", DeprecationWarning)
 env = gym.make("CanonLift-ID", view="rgb", renderer="native")
 env.reset(seed=0)
+import torch
+torch.optim.AdamW([torch.zeros(1)])  # This loads Triton, whose LLVM clashes with Mesa's.
 assert "MUJOCO_GL" not in os.environ
 if (child := os.fork()) == 0:
     try:

@@ -11,6 +11,9 @@ from gymnasium.spaces import Box
 from canon_gym.frames import Frame
 from canon_gym.ood_variants import Scene
 
+ROBOSUITE_ENV_TYPE, GYM_ENV_TYPE = 1, 2
+"""robomimic's numbers for the `type` of `Simulator.dataset_arguments`."""
+
 
 class Stage(IntEnum):
     """How far an episode has come."""

@@ -27,6 +27,8 @@ class Task:
     """Whether a process can hold only one such simulator."""
     gpu_batch: str | None = None
     """`module:Class` of the simulator's own vector env, for `gym.make_vec(..., backend="gpu")`."""
+    practice: int | None = None
+    """Steps in an episode of the segmenter's training frames, if two fifths of `horizon` would cut the expert short."""
     family: str | None = None
     """The scenes of a family share one bundled segmenter."""
 

@@ -47,7 +47,7 @@ def _episode(env: TaskEnv, seed: int) -> Frame:
     rng = stream(seed, Stream.EXPLORATION)
     env.reset(seed=seed)
     clumsiness, drift = rng.choice([0.05, 0.15, 0.3]), np.zeros(env.action_space.shape)
-    steps = env.task.horizon * 2 // 5
+    steps = env.task.practice or env.task.horizon * 2 // 5
     wander_from = rng.integers(steps) if rng.random() < 0.4 else steps
     chosen = set(rng.choice(steps, _PER_EPISODE, replace=False).tolist())
     cluttered = any(has_clutter(shifts) for shifts in env.task.presets.values())

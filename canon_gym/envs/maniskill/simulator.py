@@ -10,12 +10,10 @@ from canon_gym.envs.maniskill import vulkan
 from canon_gym.envs.maniskill.expert import expert_action
 from canon_gym.envs.maniskill.library import make_world
 from canon_gym.envs.maniskill.tasks import CAMERAS
-from canon_gym.envs.simulator import Stage
+from canon_gym.envs.simulator import GYM_ENV_TYPE, Stage
 from canon_gym.frames import Frame
 
 APPROACH_DISTANCE = 0.04
-GYM_ENV_TYPE = 2
-"""robomimic's number for a Gym environment."""
 
 
 class GraspYCB:

@@ -1,5 +1,7 @@
 """Find a Vulkan driver that SAPIEN can draw with. ManiSkill builds no scene without one."""
 
+import ctypes
+import json
 import os
 import subprocess
 import sys
@@ -43,8 +45,21 @@ def driver(device: str = "cpu") -> str:
             [sys.executable, "-c", _PROBE, device], env=os.environ | choice, capture_output=True, text=True
         )
         if probe.returncode == 0:
+            if manifest:
+                _load(Path(manifest))
             os.environ.update(choice)
             return "; ".join(line[4:].strip() for line in probe.stdout.splitlines() if line.startswith("GPU:"))
         reason = probe.stderr.strip().rpartition("\n")[2] or f"exit status {probe.returncode}"
         failures.append(f"{manifest or ', '.join(named) or 'the system'}: {reason}")
     raise SetupError(f"ManiSkill found no working Vulkan driver ({'; '.join(failures)}). {_CURES[device]}")
+
+
+def _load(manifest: Path) -> None:
+    """lavapipe brings newer X libraries than the system's, and a process holds only the first of each that it loads."""
+    try:
+        ctypes.CDLL(json.loads(manifest.read_bytes())["ICD"]["library_path"])
+    except OSError as error:
+        raise SetupError(
+            f"lavapipe cannot load beside the system's OpenGL, which this process has already started ({error}). "
+            'Make the ManiSkill env before any MuJoCo env with renderer="native", or in another process.'
+        ) from error

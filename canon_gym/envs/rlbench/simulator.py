@@ -12,7 +12,7 @@ from canon_gym.envs.rlbench import stored
 from canon_gym.envs.rlbench.expert import Target, planned, with_pauses
 from canon_gym.envs.rlbench.library import load_library
 from canon_gym.envs.rlbench.scene import SENSORS, CoppeliaScene
-from canon_gym.envs.simulator import Stage
+from canon_gym.envs.simulator import GYM_ENV_TYPE, Stage
 from canon_gym.errors import SetupError
 from canon_gym.frames import Frame
 from canon_gym.seeding import Stream, global_streams_kept, stream
@@ -24,8 +24,6 @@ APPROACH_DISTANCE = 0.05
 TOUCH_ANGLE = math.radians(2)
 _PLACEMENTS = 3
 """Resets to try, each of RLBench's 40 attempts."""
-_GYM_ENV_TYPE = 2
-"""robomimic's number for a Gym env."""
 
 _launched: set["RLBenchTask"] = set()
 
@@ -143,7 +141,7 @@ class RLBenchTask:
         return np.round(self._task.boundary_root().get_pose(), 3) + 0.0
 
     def dataset_arguments(self) -> dict[str, Any]:
-        return {"env_name": f"CanonRLBench{type(self).__name__}-ID", "type": _GYM_ENV_TYPE, "env_kwargs": {}}
+        return {"env_name": f"CanonRLBench{type(self).__name__}-ID", "type": GYM_ENV_TYPE, "env_kwargs": {}}
 
     def episode_attributes(self) -> dict[str, str]:
         return {}

@@ -5,7 +5,7 @@ robosuite env's, and is never used or freed while another is current.
 """
 
 import atexit
-import importlib
+import importlib.util
 import os
 import subprocess
 import sys
@@ -55,6 +55,9 @@ def _thread() -> tuple[ThreadPoolExecutor, int]:
         context.make_current()
         atexit.register(context.free)
 
+    # Mesa makes its LLVM global, and Triton, which any torch optimizer imports, crashes if it is loaded after that.
+    if importlib.util.find_spec("triton"):
+        importlib.import_module("triton")
     executor = ThreadPoolExecutor(1, "canon-gym-gl")
     executor.submit(start, back_end()).result()
     return executor, os.getpid()

@@ -14,13 +14,10 @@ from gymnasium.spaces import Box
 from canon_gym.envs.robosuite.controller import PandaController
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.robosuite.scene import MujocoScene
-from canon_gym.envs.simulator import Stage
+from canon_gym.envs.simulator import ROBOSUITE_ENV_TYPE, Stage
 from canon_gym.frames import TABLE, Frame, Label
 from canon_gym.rendering.shading import SAMPLES
 from canon_gym.seeding import Stream, stream
-
-ROBOSUITE_ENV_TYPE = 1
-"""robomimic's number for robosuite."""
 
 _ARGUMENTS = {
     "robots": ["Panda"],

@@ -20,17 +20,19 @@ _LIFT: dict[str, Any] = {
 _HINGED: dict[str, Any] = {"family": "hinged", **_PANDA}
 
 
-def _hinged(name: str, scene: str, instruction: str, horizon: int) -> Task:
+def _hinged(name: str, scene: str, instruction: str, horizon: int, practice: int | None = None) -> Task:
     simulator = f"canon_gym.envs.robosuite.hinged.simulators:{name}"
-    return Task(f"Canon{name}", scene, simulator, presets(TABLE_COLOURS), instruction, horizon, **_HINGED)
+    return Task(
+        f"Canon{name}", scene, simulator, presets(TABLE_COLOURS), instruction, horizon, practice=practice, **_HINGED
+    )
 
 
 TASKS = [
     Task("CanonLift", presets=presets(CUBE_COLOURS, TABLE_COLOURS), **_LIFT),
     Task("CanonLiftObj", presets=presets(CUBE_COLOURS), **_LIFT),
     Task("CanonLiftBg", presets=presets(TABLE_COLOURS), **_LIFT),
-    _hinged("CloseGrill", "close-grill", "close the grill", 100),
+    _hinged("CloseGrill", "close-grill", "close the grill", 100, practice=60),
     _hinged("ToiletSeatDown", "toilet-seat-down", "toilet seat down", 150),
-    _hinged("CloseMicrowave", "close-microwave", "close microwave", 120),
+    _hinged("CloseMicrowave", "close-microwave", "close microwave", 120, practice=72),
     _hinged("OpenBox", "open-box", "open box", 200),
 ]

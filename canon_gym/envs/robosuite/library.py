@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -29,7 +30,9 @@ def contained_robosuite() -> Iterator[ModuleType]:
 
 def _import() -> ModuleType:
     try:
-        return importlib.import_module("robosuite")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*invalid escape sequence")  # In robosuite's own sources.
+            return importlib.import_module("robosuite")
     except ImportError as error:
         raise SetupError(
             f"robosuite does not import: {error}. It loads OpenCV, which needs two system libraries. "

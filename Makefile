@@ -2,6 +2,9 @@
 # .venv312 has Python 3.12, NumPy 2 and robosuite 1.5.1.
 .PHONY: demo test test-slow lint test-311 test-312 benchmarks
 
+# Without cached bytecode, every process that the tests start compiles torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 SETUP := setup.cfg pyproject.toml scripts/environment.sh
 # The two environments are tested side by side, so each keeps to one core.
 PYTEST := OMP_NUM_THREADS=1 LP_NUM_THREADS=1 bin/python -m pytest -q -p no:cacheprovider

@@ -25,22 +25,33 @@ class Budget:
         whole_number("batch_size", self.batch_size, 2, 2**16)
 
 
-def fit(module: nn.Module, loss: Callable[[], torch.Tensor], budget: Budget, description: str) -> float:
+def fit(
+    module: nn.Module,
+    loss: Callable[[], torch.Tensor],
+    budget: Budget,
+    description: str,
+    *,
+    weight_decay: float = 1e-2,
+    constant_rate: bool = False,
+    cuda_graph: bool = True,
+) -> float:
     """Minimize `loss`, which draws its own batch, with AdamW. Return its mean over the last steps.
 
-    On CUDA a step is recorded once and replayed, since these networks are too small to hide the launch
-    of their kernels. So `loss` must do all its work on the device, in fixed shapes.
+    Only parameters that require a gradient move. Unless it is constant, the rate warms up, then falls to zero.
+    With `cuda_graph`, a step on CUDA is recorded once and replayed, since small networks cannot hide the
+    launch of their kernels. Then `loss` must do all its work on the device, in fixed shapes.
     """
-    device = next(module.parameters()).device
-    cuda = device.type == "cuda"
+    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    device = parameters[0].device
+    graphed = cuda_graph and device.type == "cuda"
     rate, total = torch.zeros((), device=device), torch.zeros((), device=device)
-    optimizer = torch.optim.AdamW(module.parameters(), rate, weight_decay=1e-2, fused=True, capturable=cuda)
+    optimizer = torch.optim.AdamW(parameters, rate, weight_decay=weight_decay, fused=True, capturable=graphed)
 
     def step() -> None:
         optimizer.zero_grad()
         value = loss()
         value.backward()
-        nn.utils.clip_grad_norm_(module.parameters(), 1.0)
+        nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         total.add_(value.detach())
 
@@ -48,10 +59,11 @@ def fit(module: nn.Module, loss: Callable[[], torch.Tensor], budget: Budget, des
     run, last = step, min(100, budget.steps)
     for index in track(range(budget.steps), description):
         done = index / budget.steps
-        rate.fill_(budget.learning_rate * min((done + 1 / budget.steps) / _WARM_UP, 1) * (1 - done))
+        share = 1 if constant_rate else min((done + 1 / budget.steps) / _WARM_UP, 1) * (1 - done)
+        rate.fill_(budget.learning_rate * share)
         if index == budget.steps - last:
             total.zero_()
-        if cuda and index == _GRAPH_AFTER:
+        if graphed and index == _GRAPH_AFTER:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.device(device), torch.cuda.graph(graph):
                 step()

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from array_api_compat import array_namespace
+
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of
@@ -57,6 +59,14 @@ class Canonicalizer:
         For a tracker, `slots` tells which episode each row continues, and `first` which rows start one.
         """
         return self.draw(self.perceive(frame, slots, first))
+
+    def episode(self, frame: Frame) -> Array:
+        """The same for one episode's frames, in order: (T, cameras, H, W, ...) to (T, cameras, H, W, C)."""
+        if not self.tracks:
+            return self(frame)
+        steps = range(len(frame["image"]))
+        rows = [self({key: values[t : t + 1] for key, values in frame.items()}, first=[t == 0]) for t in steps]
+        return array_namespace(*rows).concat(rows)
 
     def perceive(
         self, frame: Frame, slots: Sequence[Hashable] | None = None, first: Sequence[bool] | None = None

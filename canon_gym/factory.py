@@ -15,7 +15,7 @@ from canon_gym.envs.tasks import TASKS
 from canon_gym.envs.vector import ThreadedVectorEnv
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.ood_variants import Shift, as_shifts, has_clutter, with_scans
-from canon_gym.perception.canonicalizer import Canonicalizer
+from canon_gym.perception.canonicalizer import Canonicalizer, channels_read
 from canon_gym.views import Palette
 from canon_gym.wrappers import AppearanceShift, Canonicalize, VectorCanonicalize
 
@@ -35,6 +35,7 @@ class _Recipe:
         view: str = "l0",
         masks: Any = "learned",
         depth: Any = "learned",
+        prompts: Any = None,
         palette: Palette | None = None,
         device: str = "cpu",
         shifts: Shift | Iterable[Shift] | None = None,
@@ -47,21 +48,19 @@ class _Recipe:
         self._options = {"cameras": camera_names(self._task, cameras), **options}
         # Built first, so that a camera that does not exist is told from one that the segmenter never saw.
         self._first: TaskEnv | None = None if batched else TaskEnv(self._task, **self._options)
-        self.view: dict[str, Any] = {
-            "view": view,
-            "masks": masks,
-            "depth": depth,
-            "palette": palette,
-            "device": device,
-        }
-        self.canonicalizer = Canonicalizer(**self.view, cameras=self._options["cameras"], task=self._task)
+        seeing = {"view": view, "masks": masks, "depth": depth, "palette": palette, "prompts": prompts}
+        self._reads = channels_read(**seeing)
+        self.view: dict[str, Any] = {**seeing, "device": device}
+
+    def canonicalizer(self) -> Canonicalizer:
+        return Canonicalizer(**self.view, cameras=self._options["cameras"], task=self._task)
 
     def shifted_env(self) -> gym.Env:
         env, self._first = self._first or TaskEnv(self._task, **self._options), None
-        return _shifted(env, self.canonicalizer.reads, self._shifts)
+        return _shifted(env, self._reads, self._shifts)
 
     def vector_env(self, num_envs: int, max_episode_steps: int, autoreset_mode: AutoresetMode | str) -> VectorEnv:
-        task, options, reads, shifts = self._task, self._options, self.canonicalizer.reads, self._shifts
+        task, options, reads, shifts = self._task, self._options, self._reads, self._shifts
 
         def limited(env: gym.Env) -> gym.Env:
             return TimeLimit(OrderEnforcing(env), max_episode_steps)
@@ -73,7 +72,7 @@ class _Recipe:
         return ThreadedVectorEnv([lambda: limited(self.shifted_env())] * num_envs, autoreset_mode, task.threads)
 
     def batch(self, name: str, num_envs: int, max_episode_steps: int) -> VectorEnv:
-        eyes = self.canonicalizer
+        eyes = self.canonicalizer()
         view = {"eyes": eyes, "reads": eyes.reads, "colours": eyes.view.channels}
         return pkgutil.resolve_name(name)(
             self._task, num_envs, self._shifts, **view, max_episode_steps=max_episode_steps, **self._options
@@ -125,5 +124,5 @@ def make_vector_env(
             raise InputError('A GPU batch resets on the next step. For another autoreset_mode, use backend="cpu".')
         return _Recipe(task, variant, True, **{"device": "cuda", **keywords}).batch(batch, num_envs, max_episode_steps)
     recipe = _Recipe(task, variant, **keywords)
-    envs = recipe.vector_env(num_envs, max_episode_steps, autoreset_mode)
-    return envs if recipe.view["view"] == "rgb" else VectorCanonicalize(envs, recipe.canonicalizer)
+    eyes, envs = recipe.canonicalizer(), recipe.vector_env(num_envs, max_episode_steps, autoreset_mode)
+    return envs if recipe.view["view"] == "rgb" else VectorCanonicalize(envs, eyes)

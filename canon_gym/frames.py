@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from canon_gym.errors import InputError
+
 Array: TypeAlias = Any
 """A NumPy array or a torch tensor."""
 
@@ -47,6 +49,23 @@ def is_robot(labels: Array) -> Array:
 
 def is_target(labels: Array) -> Array:
     return labels == int(Label.TARGET)
+
+
+def as_rgb(picture: Any) -> np.ndarray:
+    """A camera's picture as (H, W, 3) uint8. It may be grey, have an alpha channel, which is dropped, or 16 bits."""
+    pixels = np.atleast_3d(picture)
+    if (
+        np.ndim(picture) not in (2, 3)
+        or pixels.shape[2] > 4
+        or not pixels.size
+        or pixels.dtype.str[1:] not in ("u1", "u2")
+    ):
+        raise InputError(
+            f"A picture must be uint8 or uint16, and (H, W) or (H, W, 1 to 4 channels); not {pixels.dtype} "
+            f"{np.shape(picture)}. The range of other types is not known, so convert it first."
+        )
+    colours = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
+    return colours if colours.itemsize == 1 else (colours / 257).round().astype(np.uint8)
 
 
 def to_observation(frame: Frame, cameras: Sequence[str], axis: int = 0) -> dict[str, Array]:

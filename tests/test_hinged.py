@@ -185,6 +185,4 @@ def test_only_the_expert_succeeds(env):
     print(f"{env.task.name}, of 100: expert {expert}, random {random}, doing nothing {idle}")
     assert expert >= 98
     assert idle <= 2
-    if random > 2 and env.task.name == "CanonCloseGrill":
-        pytest.xfail("A known miss, given in docs/hinged-tasks.md: a flailing arm sometimes sweeps this lid shut.")
     assert random <= 2

@@ -1,6 +1,8 @@
 """Frames in, the policy's pictures out. Live observations and training data both pass through here."""
 
-from collections.abc import Hashable, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from array_api_compat import array_namespace
@@ -8,16 +10,34 @@ from array_api_compat import array_namespace
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of
-from canon_gym.frames import Array, Frame
-from canon_gym.perception.sources import ORACLE, Source, check_choice, open_source
+from canon_gym.frames import Array, Frame, as_rgb, stack
+from canon_gym.perception.source import ORACLE, Source, Stream
+from canon_gym.perception.sources import check_choice, open_source
 from canon_gym.views import VIEWS, Palette
+
+CAMERA = "camera"
+"""The name of a camera that has no other."""
+
+
+def channels_read(view: str, masks: Any, depth: Any, palette: Palette | None, prompts: Any) -> tuple[str, ...]:
+    """The channels that a frame must bring. A wrong choice is refused, and no model is loaded."""
+    chosen = VIEWS[one_of("view", view, VIEWS)]
+    if palette is not None and not (isinstance(palette, Palette) and chosen.painted):
+        painted = ", ".join(name for name, view in VIEWS.items() if view.painted)
+        raise InputError(f"palette must be a canon_gym.views.Palette, and goes with the views {painted}.")
+    check_choice("labels", masks, prompts)
+    check_choice("depth", depth)
+    choices = {"image": None, "labels": masks, "depth": depth}
+    reads = [channel if choices[channel] == ORACLE else "image" for channel in chosen.reads]
+    return tuple(dict.fromkeys(reads + ["labels"] * ("labels" in chosen.reads and prompts == ORACLE)))
 
 
 class Canonicalizer:
     """Runs the perception that `view` needs, and no other, and then the view.
 
-    `masks` and `depth` are "learned" (the bundled model of `task`), "sim" (the simulator's truth, an
-    oracle), a checkpoint folder, or your own model.
+    `masks` and `depth` are "learned" (the bundled model of `task`), "sim" (the simulator's truth, an oracle),
+    a foundation model with its `prompts`, a checkpoint folder, or your own model. Without `cameras` they are the
+    task's, or one that is called "camera".
     """
 
     def __init__(
@@ -26,30 +46,48 @@ class Canonicalizer:
         masks: Any = "learned",
         depth: Any = "learned",
         *,
-        cameras: Sequence[str],
+        prompts: Any = None,
+        cameras: str | Sequence[str] | None = None,
         task: Task | str | None = None,
         palette: Palette | None = None,
         device: str = "cpu",
     ) -> None:
-        self.view_name, self.cameras, self._palette = one_of("view", view, VIEWS), tuple(cameras), palette
-        self.view = VIEWS[view]
-        if palette is not None and not (isinstance(palette, Palette) and self.view.painted):
-            painted = ", ".join(name for name, view in VIEWS.items() if view.painted)
-            raise InputError(f"palette must be a canon_gym.views.Palette, and goes with the views {painted}.")
+        self.reads = channels_read(view, masks, depth, palette, prompts)
+        """The channels that a frame must bring."""
         task = lookup(task)[0] if isinstance(task, str) else task
+        cameras = (task.cameras if task else CAMERA) if cameras is None else cameras
+        self.cameras = (cameras,) if isinstance(cameras, str) else tuple(cameras)
+        self.view_name, self.view, self._palette, self._starting = view, VIEWS[view], palette, True
 
         self._sources: dict[str, Source] = {}
-        for channel, choice in (("labels", masks), ("depth", depth)):
-            check_choice(channel, choice)
+        context = {"task": task, "cameras": self.cameras, "device": device}
+        for channel, choice, hints in (("labels", masks, prompts), ("depth", depth, None)):
             if channel in self.view.reads and choice != ORACLE:
                 # A checkpoint with both heads is opened, and run, once.
                 shared = self._sources.get("labels") if choice == masks and not callable(choice) else None
-                self._sources[channel] = shared or open_source(channel, choice, task, self.cameras, device)
-        self.reads = tuple(dict.fromkeys("image" if c in self._sources else c for c in self.view.reads))
-        """The channels that a frame must bring."""
+                self._sources[channel] = source = shared or open_source(channel, choice, prompts=hints, **context)
+                if channel not in source.channels:
+                    raise InputError(f"{source.name} predicts {source.channels[0]} alone. Name another for {channel}.")
         self.oracle = self.reads != ("image",)
         self.tracks = any(source.tracks for source in self._sources.values())
         self.predicts_masks = "labels" in self._sources
+
+    def reset(self) -> None:
+        """The next `step` starts an episode."""
+        self._starting = True
+
+    def step(self, pictures: Array | Mapping[str, Array]) -> Any:
+        """For a real robot's loop: one picture, or one by the name of each camera, to the same in the view.
+
+        They may be of any size, and grey, RGB or RGBA, in 8 or 16 bits.
+        """
+        named = pictures if isinstance(pictures, Mapping) else {self.cameras[0]: pictures}
+        seen = self.perceive_cameras(
+            {camera: {"image": as_rgb(each)} for camera, each in named.items()}, self._starting
+        )
+        self._starting = False
+        drawn = {camera: self.draw(frame) for camera, frame in seen.items()}
+        return drawn if named is pictures else drawn[self.cameras[0]]
 
     def __call__(
         self, frame: Frame, slots: Sequence[Hashable] | None = None, first: Sequence[bool] | None = None
@@ -72,18 +110,44 @@ class Canonicalizer:
         self, frame: Frame, slots: Sequence[Hashable] | None = None, first: Sequence[bool] | None = None
     ) -> Frame:
         """The view's inputs. Of the simulator's truth, only what was asked for as an oracle passes."""
+        rows = range(len(self._needed(frame)[self.reads[0]]))
+        streams = [Stream(slot, camera) for slot in (rows if slots is None else slots) for camera in self.cameras]
+        starts = [first is not None and bool(first[row]) for row in rows for _ in self.cameras]
+        return self._predict(frame, streams, starts)
+
+    def perceive_cameras(self, frames: Mapping[str, Frame], first: bool) -> dict[str, Frame]:
+        """The same for one moment of one episode, with channels (H, W, ...) by camera. Their sizes may differ."""
+        if frames.keys() != set(self.cameras):
+            raise InputError(f"Give a picture for each of the cameras {list(self.cameras)}, not for {list(frames)}.")
+        by_size = defaultdict(list)
+        for camera in self.cameras:
+            by_size[self._needed(frames[camera])[self.reads[0]].shape].append(camera)
+        seen = {}
+        for cameras in by_size.values():
+            batch = {channel: values[None] for channel, values in stack([frames[name] for name in cameras]).items()}
+            batch = self._predict(batch, [Stream(0, camera) for camera in cameras], [first] * len(cameras))
+            seen |= {name: {key: values[0, i] for key, values in batch.items()} for i, name in enumerate(cameras)}
+        return seen
+
+    def _needed(self, frame: Frame) -> Frame:
         if missing := [channel for channel in self.reads if channel not in frame]:
             raise InputError(f"This view and perception read {list(self.reads)}, and the frame lacks {missing}.")
-        seen = {channel: frame[channel] for channel in self.reads}
-        for source in dict.fromkeys(self._sources.values()):
-            images, rows = seen["image"], range(len(seen["image"]))
-            predicted = source.predict(
-                images.reshape(-1, *images.shape[2:]),
-                [channel for channel, owner in self._sources.items() if owner is source],
-                [(slot, camera) for slot in (rows if slots is None else slots) for camera in self.cameras],
-                [first is not None and bool(first[row]) for row in rows for _ in self.cameras],
+        return {channel: frame[channel] for channel in self.reads}
+
+    def _predict(self, frame: Frame, streams: Sequence[Stream], first: Sequence[bool]) -> Frame:
+        seen = self._needed(frame)
+        if not self._sources:
+            return seen
+        shape, kind = tuple(seen["image"].shape), str(seen["image"].dtype)
+        if len(shape) != 5 or shape[0] * shape[1] != len(streams) or shape[4] != 3 or not kind.endswith("uint8"):
+            raise InputError(
+                f"Images must be uint8 (N, {len(self.cameras)} cameras, H, W, 3), not {kind} {shape}. For a single "
+                "picture of any kind, call `step`."
             )
-            seen |= {channel: values.reshape(images.shape[:-1]) for channel, values in predicted.items()}
+        flat = {channel: values.reshape(-1, *values.shape[2:]) for channel, values in seen.items()}
+        for source in dict.fromkeys(self._sources.values()):
+            channels = [channel for channel, owner in self._sources.items() if owner is source]
+            seen |= {key: v.reshape(shape[:-1]) for key, v in source.predict(flat, channels, streams, first).items()}
         return seen
 
     def draw(self, seen: Frame) -> Array:
@@ -96,4 +160,6 @@ class Canonicalizer:
             source = self._sources.get(channel)
             record[key] = source.name if source else ORACLE if channel in self.view.reads else None
             record[f"{key}_sha256"] = source.sha256 if source else None
+            if source and source.prompts is not None:
+                record["prompts"] = json.loads(json.dumps(source.prompts, default=lambda array: array.tolist()))
         return record

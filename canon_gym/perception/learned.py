@@ -1,7 +1,6 @@
 """The compact segmenter with its depth head, from a checkpoint."""
 
-from collections.abc import Collection, Hashable, Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
 
 import torch
 from torch.nn import functional as F
@@ -9,24 +8,25 @@ from torch.nn import functional as F
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
 from canon_gym.files import BUNDLED
-from canon_gym.frames import Array, Frame
+from canon_gym.frames import Frame
 from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import at_most_threads, pick_device, seeded
 from canon_gym.perception.network import UNet, labels_from
+from canon_gym.perception.pixels import as_tensor, like
+from canon_gym.perception.source import Order, Source, Stream
 
 KIND = "segmenter"
 _CPU_BATCH = 8
 """Images per thread and pass. More fall out of the cache, and run slower."""
 
 
-class LearnedPerception:
-    """A `Source`. It works at its own resolution, and refuses scenes and cameras that it never saw."""
+class LearnedPerception(Source):
+    """It works at its own resolution, and refuses scenes and cameras that it never saw."""
 
-    tracks = False
-
-    def __init__(self, folder: Path | None, task: Task | None, cameras: Sequence[str], device: str) -> None:
-        """Without a `folder`, the task's bundled weights."""
-        self.name = "learned" if folder is None else str(folder.resolve())
+    def __init__(self, order: Order) -> None:
+        """Without a checkpoint, the task's bundled weights."""
+        super().__init__(order)
+        folder, task, cameras = order.checkpoint, order.task, order.cameras
         if folder is None and task is not None and (bundled := BUNDLED / task.segmenter_home / KIND).exists():
             folder = bundled
         if folder is None:
@@ -38,25 +38,24 @@ class LearnedPerception:
         if unknown := [camera for camera in cameras if camera not in checkpoint["cameras"]]:
             known = f"knows the cameras {checkpoint['cameras']}, not {unknown}"
             raise _refusal(f"The segmenter {self.name!r} {known}", task, cameras)
-        self.sha256: str | None = checkpoint.sha256
-        self._size, self._device = (checkpoint["resolution"],) * 2, pick_device(device)
+        self.sha256, self.channels = checkpoint.sha256, tuple(checkpoint.config.get("channels", ("labels", "depth")))
+        self._size, self._device = (checkpoint["resolution"],) * 2, pick_device(order.device)
         with seeded(0):
             self._network = checkpoint.restore(UNet(checkpoint["widths"]))
         self._network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.no_grad()
     def predict(
-        self, images: Array, channels: Collection[str], streams: Sequence[Hashable], first: Sequence[bool]
+        self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
     ) -> Frame:
-        is_tensor = isinstance(images, torch.Tensor)
-        pixels = images if is_tensor else torch.from_numpy(images.copy())
+        pixels = as_tensor(frame["image"], self._device)
         with at_most_threads(len(pixels) // 4):
             batch = _CPU_BATCH * torch.get_num_threads() if self._device.type == "cpu" else 1024
-            outputs = torch.cat([self._forward(part) for part in pixels.to(self._device).split(batch)])
-            frame = {"labels": labels_from(outputs)} if "labels" in channels else {}
+            outputs = torch.cat([self._forward(part) for part in pixels.split(batch)])
+            seen = {"labels": labels_from(outputs)} if "labels" in channels else {}
             if "depth" in channels:
-                frame["depth"] = outputs[:, 3].exp()
-        return {name: values.to(images.device) if is_tensor else values.cpu().numpy() for name, values in frame.items()}
+                seen["depth"] = outputs[:, 3].exp()
+        return like(frame["image"], seen)
 
     def _forward(self, images: torch.Tensor) -> torch.Tensor:
         x, size = images.permute(0, 3, 1, 2) / 255, images.shape[1:3]
@@ -70,5 +69,6 @@ def _refusal(reason: str, task: Task | None, cameras: Sequence[str]) -> InputErr
     flags = "".join(f" --camera {camera}" for camera in cameras)
     return InputError(
         f"{reason}. Train one with `canon-gym train segmenter {task.name if task else 'TASK'}{flags} --out FOLDER` "
-        'and pass masks="FOLDER" (and depth="FOLDER"); or pass "sim" for the simulator\'s oracle, or your own model.'
+        'and pass masks="FOLDER" (and depth="FOLDER"); or pass "sam3", "sam2", "sim" for the simulator\'s oracle, '
+        "or your own model."
     )

@@ -1,89 +1,85 @@
-"""What `masks=` and `depth=` may name, behind one interface."""
+"""What `masks=` and `depth=` may name."""
 
+import json
 import os
-from collections.abc import Callable, Collection, Hashable, Sequence
+import pkgutil
+import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
-from array_api_compat import array_namespace, is_array_api_obj
-
-from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
-from canon_gym.frames import Array, Frame, Label
+from canon_gym.hub import is_hub_name
+from canon_gym.perception.source import ORACLE, Order, Source
+from canon_gym.perception.user import UserModel
 
-ORACLE = "sim"
 _ARGUMENT = {"labels": "masks", "depth": "depth"}
 
 
-class Source(Protocol):
-    name: str
-    sha256: str | None
-    tracks: bool
-    """Whether it remembers earlier frames, and so must be shown every one."""
-
-    def predict(
-        self, images: Array, channels: Collection[str], streams: Sequence[Hashable], first: Sequence[bool]
-    ) -> Frame:
-        """`images` is (N, H, W, 3) uint8. Each continues its stream, or starts it afresh where `first`."""
-
-
-def _learned(folder: Path | None, task: Task | None, cameras: Sequence[str], device: str) -> Source:
-    from canon_gym.perception.learned import LearnedPerception
-
-    return LearnedPerception(folder, task, cameras, device)
+class _Kind(NamedTuple):
+    source: str
+    """`module:Class` under `canon_gym.perception`."""
+    channels: tuple[str, ...]
+    checkpoint: str | None = None
+    """The kind of the folders that it opens."""
+    pretrained: bool = True
+    """Whether `NAME:MODEL` names other weights."""
+    resizes: bool = False
+    """Whether `NAME@PIXELS` sets its resolution."""
+    prompted: bool = False
 
 
-_NAMED: dict[str, dict[str, Callable[[Task | None, Sequence[str], str], Source]]] = {
-    "labels": {"learned": lambda *context: _learned(None, *context)},
-    "depth": {"learned": lambda *context: _learned(None, *context)},
+_NAMED = {
+    "learned": _Kind("learned:LearnedPerception", ("labels", "depth"), "segmenter", pretrained=False),
+    "sam3": _Kind("sam3:Sam3", ("labels",), "sam3-adapter", prompted=True),
+    "sam2": _Kind("tracking.tracker:Tracker", ("labels",), resizes=True, prompted=True),
+    "da3": _Kind("da3:DepthAnything3", ("depth",), "da3-adapter", resizes=True),
 }
+_TRANSFORMERS_DEPTH = _Kind("hub_depth:HubDepth", ("depth",))
 
 
-def check_choice(channel: str, choice: Any) -> None:
+def _resolve(channel: str, choice: str | os.PathLike) -> tuple[_Kind, dict[str, Any]]:
+    """The source, and its part of the `Order`."""
+    named = {name: kind for name, kind in _NAMED.items() if channel in kind.channels}
+    parts = re.fullmatch(r"(\w+)(?::(.+?))?(?:@(\d+))?", choice) if isinstance(choice, str) else None
+    if parts and (kind := named.get(parts[1])) and (kind.pretrained or not parts[2]) and (kind.resizes or not parts[3]):
+        return kind, {"name": choice, "model": parts[2], "resolution": parts[3] and int(parts[3])}
+    if (folder := Path(choice).expanduser().resolve()).is_dir():
+        config = {}
+        with suppress(OSError, ValueError, TypeError):  # Opening it as a checkpoint will say what is wrong.
+            config = dict(json.loads((folder / "config.json").read_bytes()))
+        if channel == "depth" and "model_type" in config:
+            return _TRANSFORMERS_DEPTH, {"name": str(folder), "model": str(folder)}
+        kinds = {kind.checkpoint: kind for kind in _NAMED.values() if kind.checkpoint}
+        return kinds.get(config.get("kind", ""), _NAMED["learned"]), {"name": str(folder), "checkpoint": folder}
+    if channel == "depth" and isinstance(choice, str) and is_hub_name(choice):
+        return _TRANSFORMERS_DEPTH, {"name": choice, "model": choice}
+    raise _unknown(channel, choice)
+
+
+def _unknown(channel: str, choice: Any) -> InputError:
+    names = [name for name, kind in _NAMED.items() if channel in kind.channels]
+    hub = "a transformers depth model's name, " * (channel == "depth")
+    return InputError(
+        f"Unknown {_ARGUMENT[channel]} {choice!r}. Valid: {', '.join([*names, ORACLE])}, a checkpoint folder, {hub}"
+        f"or a function from (N, H, W, 3) images to (N, H, W) {channel}."
+    )
+
+
+def check_choice(channel: str, choice: Any, prompts: Any = None) -> None:
     """Refuse a wrong choice without loading anything."""
-    names = [*_NAMED[channel], ORACLE]
+    prompted = False
     if isinstance(choice, str | os.PathLike):
-        valid = choice in names or Path(choice).expanduser().is_dir()
-    else:
-        valid = callable(choice) or hasattr(choice, "track")
-    if not valid:
-        raise InputError(
-            f"Unknown {_ARGUMENT[channel]} {choice!r}. Valid: {', '.join(names)}, a checkpoint folder, "
-            f"or a function from (N, H, W, 3) images to (N, H, W) {channel}."
-        )
+        prompted = choice != ORACLE and _resolve(channel, choice)[0].prompted
+    elif not (callable(choice) or hasattr(choice, "track")):
+        raise _unknown(channel, choice)
+    if prompts is not None and not prompted:
+        raise InputError(f'masks={choice!r} takes no prompts. Leave them out, or pass masks="sam2" or "sam3".')
 
 
-def open_source(channel: str, choice: Any, task: Task | None, cameras: Sequence[str], device: str) -> Source:
+def open_source(channel: str, choice: Any, **context: Any) -> Source:
+    """`context` is the rest of the `Order`."""
     if not isinstance(choice, str | os.PathLike):
-        return _UserModel(channel, choice)
-    if choice in _NAMED[channel]:
-        return _NAMED[channel][str(choice)](task, cameras, device)
-    return _learned(Path(choice).expanduser(), task, cameras, device)
-
-
-class _UserModel:
-    """A function of the images, or a tracker with `track(images, streams, first)`, whose answers are checked."""
-
-    sha256: str | None = None
-
-    def __init__(self, channel: str, model: Any) -> None:
-        self._channel, self._model, self.tracks = channel, model, hasattr(model, "track")
-        named = model if hasattr(model, "__qualname__") else type(model)
-        self.name = f"{named.__module__}:{named.__qualname__}"
-
-    def predict(
-        self, images: Array, channels: Collection[str], streams: Sequence[Hashable], first: Sequence[bool]
-    ) -> Frame:
-        values = self._model.track(images, streams, first) if self.tracks else self._model(images)
-        shape = tuple(images.shape[:3])
-        if not is_array_api_obj(values) or tuple(values.shape) != shape:
-            got = getattr(values, "shape", type(values).__name__)
-            raise InputError(f"{self.name} must return an array of shape {shape}, not {got}.")
-        xp = array_namespace(images)
-        values = xp.asarray(values)
-        if self._channel == "depth":
-            return {"depth": xp.astype(values, xp.float32)}
-        if not xp.isdtype(values.dtype, "integral") or xp.min(values) < 0 or xp.max(values) > int(max(Label)):
-            meaning = ", ".join(f"{label.value} {label.name.lower()}" for label in Label)
-            raise InputError(f"{self.name} must return integer labels ({meaning}), not other {values.dtype} values.")
-        return {"labels": xp.astype(values, xp.uint8)}
+        return UserModel(channel, choice)
+    kind, wanted = _resolve(channel, choice)
+    return pkgutil.resolve_name(f"canon_gym.perception.{kind.source}")(Order(**wanted, **context))

@@ -15,7 +15,7 @@ from canon_gym.frames import Frame, Label, is_target
 from canon_gym.learning import checkpoint
 from canon_gym.learning.loop import Budget, fit
 from canon_gym.learning.runtime import pick_device, seeded
-from canon_gym.perception.augment import augment
+from canon_gym.perception.augment import REPAINT, SPARE_TARGET, augment
 from canon_gym.perception.examples import gather
 from canon_gym.perception.learned import KIND
 from canon_gym.perception.losses import mask_loss, silog
@@ -36,12 +36,14 @@ def train_segmenter(
     renderer: str | None = None,
     frames: int = FRAMES,
     budget: Budget = BUDGET,
+    settling: Budget | None = None,
     seed: int = 0,
     device: str = "auto",
 ) -> float:
     """Write a checkpoint folder for `masks=` and `depth=`, and return the final loss.
 
     It also learns the scenes of `others`, through the same cameras. The scenes share `frames` equally.
+    `settling` is the budget of a last phase for scenes with clutter: see `settle`.
     """
     refuse_existing(out)
     cameras, where = camera_names(task, cameras), pick_device(device)
@@ -53,38 +55,54 @@ def train_segmenter(
     # Popped, so that no more than one channel is held twice.
     data = {channel: np.concatenate([part.pop(channel) for part in parts]) for channel in list(parts[0])}
     network, loss = fit_segmenter(data, budget, seed, where)
+    training = {"variant": "ID", "frames": len(data["image"]), "seed": seed, **asdict(budget)}
+    if settling:
+        loss, training["settling"] = settle(network, data, settling, seed, where), asdict(settling)
     config = {
         "scenes": list(scenes),
         "cameras": cameras,
         "labels": [label.name.lower() for label in Label],
         "resolution": IMAGE_SIZE,
         "widths": WIDTHS,
-        "training": {"variant": "ID", "frames": len(data["image"]), "seed": seed, **asdict(budget)},
+        "training": training,
     }
     checkpoint.save(out, KIND, config, network)
     return loss
 
 
 def fit_segmenter(data: Frame, budget: Budget, seed: int, device: torch.device) -> tuple[UNet, float]:
-    images, labels, depth, coverage = (
-        torch.from_numpy(data[channel]).to(device) for channel in ("image", "labels", "depth", "coverage")
-    )
-
-    def loss() -> torch.Tensor:
-        batch = torch.randint(len(images), (budget.batch_size,), device=device)
-        pictures = augment(images[batch].permute(0, 3, 1, 2) / 255, coverage[batch] / 255)
-        with torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda", cache_enabled=False):
-            outputs = network(pictures.contiguous(memory_format=torch.channels_last))
-        logits, log_depth, truth = outputs[:, :3].float(), outputs[:, 3].float(), labels[batch]
-        # L1 reads only the differences in depth within the target, so those get a term of their own.
-        whole = silog(log_depth, depth[batch], torch.ones_like(truth))
-        relief = silog(log_depth, depth[batch], is_target(truth), focus=1.0)
-        return mask_loss(logits, masks_of(truth)) + 0.05 * whole + 0.5 * relief
-
+    """A new network. `data` is as `examples.gather` gives it; without "depth", that head stays untrained."""
     with seeded(seed, device):
         network = UNet(WIDTHS)
         network.add_norms()
-        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        final = fit(network, loss, budget, "Training the segmenter")
+        final = _fit(network, data, budget, device, REPAINT)
     network.fold_norms()
     return network, final
+
+
+def settle(network: UNet, data: Frame, budget: Budget, seed: int, device: torch.device) -> float:
+    """Go on with the target mostly in its own colour. The network keeps its eye for shape, and gains that cue."""
+    with seeded(seed, device):
+        return _fit(network.requires_grad_(), data, budget, device, SPARE_TARGET)
+
+
+def _fit(network: UNet, data: Frame, budget: Budget, device: torch.device, repaint: Sequence[float]) -> float:
+    held = {channel: torch.from_numpy(values).to(device) for channel, values in data.items()}
+
+    def loss() -> torch.Tensor:
+        rows = torch.randint(len(held["image"]), (budget.batch_size,), device=device)
+        batch = {channel: values[rows] for channel, values in held.items()}
+        pictures = augment(batch["image"].permute(0, 3, 1, 2) / 255, batch["coverage"] / 255, repaint)
+        with torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda", cache_enabled=False):
+            outputs = network(pictures.contiguous(memory_format=torch.channels_last))
+        logits, log_depth, truth = outputs[:, :3].float(), outputs[:, 3].float(), batch["labels"]
+        value = mask_loss(logits, masks_of(truth))
+        if "depth" not in batch:
+            return value
+        # L1 reads only the differences in depth within the target, so those get a term of their own.
+        whole = silog(log_depth, batch["depth"], torch.ones_like(truth))
+        relief = silog(log_depth, batch["depth"], is_target(truth), focus=1.0)
+        return value + 0.05 * whole + 0.5 * relief
+
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return fit(network, loss, budget, "Training the segmenter")

@@ -86,11 +86,12 @@ class Canonicalize(gym.Wrapper, gym.utils.RecordConstructorArgs):
         depth: Any = "learned",
         palette: Palette | None = None,
         device: str = "cpu",
+        prompts: Any = None,
     ) -> None:
         if isinstance(env, VectorEnv):
             raise InputError("Canonicalize wraps a single env. For a vector env, use VectorCanonicalize.")
         _refuse_twice(env)
-        options: dict[str, Any] = {"masks": masks, "depth": depth, "palette": palette, "device": device}
+        options = {"masks": masks, "depth": depth, "palette": palette, "device": device, "prompts": prompts}
         gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, view=view, **options)
         gym.Wrapper.__init__(self, env)
         self._rewrite = _Rewriter(env.observation_space, env.unwrapped, view, **options)

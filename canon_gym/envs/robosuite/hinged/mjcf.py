@@ -35,12 +35,14 @@ class Appliance:
     """Turning about it opens the lid."""
     widest: float
     """The hinge runs from 0, shut, to this angle."""
+    damping: float = 0.05
+    """Of the hinge, in N m s."""
 
     def element(self) -> ET.Element:
         body = ET.Element("body", name=BODY)
         # Counterbalanced and stiff, the lid stays where it is left: neither gravity nor a flick finishes a task.
         lid = ET.SubElement(body, "body", name=LID, pos=text(self.hinge), gravcomp="1")
-        stiff = {"frictionloss": "0.05", "damping": "0.05", "armature": "0.003"}
+        stiff = {"frictionloss": "0.05", "damping": text([self.damping]), "armature": "0.003"}
         stops = {"range": text((0, self.widest)), "solreflimit": "0.005 1", "solimplimit": "0.99 0.999 0.001"}
         ET.SubElement(lid, "joint", stiff | stops, name=HINGE, axis=text(self.axis))
         for element, parts in ((body, self.body), (lid, self.lid)):

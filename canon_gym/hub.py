@@ -1,0 +1,71 @@
+"""Pretrained weights, from the Hugging Face Hub or a folder. Only safetensors are read, which run no code."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+from canon_gym.errors import InputError, SetupError, require
+
+_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
+
+
+def is_hub_name(text: str) -> bool:
+    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) is not None
+
+
+def fetch(name: str, extra: str) -> Path:
+    """The folder of a model that is named as on the Hub, or by its folder."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        hub = require("huggingface_hub", extra)
+        try:
+            folder = Path(hub.snapshot_download(name, allow_patterns=_FILES))
+        except (OSError, ValueError) as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise SetupError(
+                f"{name} is not a folder here, and could not be downloaded. If it is gated, accept its licence at "
+                f"https://huggingface.co/{name} and run `hf auth login`. Otherwise check the name and the network, "
+                f"or name a folder that holds it. ({type(error).__name__}: {reason})"
+            ) from error
+    if not any(folder.glob("*.safetensors")):
+        raise InputError(f"{name} has no .safetensors weights. Other formats can run code, and are not opened.")
+    return folder
+
+
+def fingerprint(folder: Path) -> str:
+    """The SHA-256 of the weights' files, one after another in order of name."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("*.safetensors")):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def load(kind: str, folder: Path, **options: Any) -> Any:
+    """A config, a processor or a model, through transformers' class of this name."""
+    from safetensors import SafetensorError
+
+    transformers = require("transformers", "foundation")
+    # Its bars and warnings would land in the middle of a control loop's output. What matters is raised here.
+    logging = transformers.logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=False, **options)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"{folder} is damaged, or is not for {kind}. Download it again. ({error})") from error
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def load_model(kind: str, folder: Path, **options: Any) -> Any:
+    """A frozen model with all its weights. By itself, transformers would draw the missing ones at random."""
+    options = {"dtype": "float32", "use_safetensors": True, "output_loading_info": True, **options}
+    model, report = load(kind, folder, **options)
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{folder} lacks {len(missing)} weights of {kind}, such as {missing[0]}. Name another model.")
+    return model.eval().requires_grad_(False)

@@ -1,0 +1,119 @@
+"""`masks="sam3"`: Eq. 2 of "Choose What to Observe", with transformers' SAM 3."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+
+from canon_gym import hub
+from canon_gym.errors import InputError
+from canon_gym.frames import Frame
+from canon_gym.learning.checkpoint import Checkpoint
+from canon_gym.learning.runtime import pick_device, seeded
+from canon_gym.perception import lora
+from canon_gym.perception.pixels import as_tensor, like, mixed_precision
+from canon_gym.perception.prompts import GRIPPER, NothingFound, Text, by_camera, spelt_out
+from canon_gym.perception.source import ORACLE, Order, Source, Stream
+
+KIND = "sam3-adapter"
+MODEL = "facebook/sam3"
+THRESHOLD = 0.3
+"""The score above which an instance counts."""
+_ADAPTED_BLOCKS = 4
+_CPU_BATCH, _CUDA_BATCH = 1, 8
+
+
+class Sam3(Source):
+    def __init__(self, order: Order) -> None:
+        super().__init__(order)
+        saved = Checkpoint.open(order.checkpoint, KIND) if order.checkpoint else None
+        prompts = saved["prompts"] if saved and order.prompts is None else order.prompts
+        self.prompts, self.device = (
+            spelt_out(prompts, order.task, GRIPPER),
+            pick_device(order.device),
+        )
+        parsed = by_camera(self.prompts, order.cameras)
+        every = [prompt for each in parsed.values() for several in each.values() for prompt in several]
+        if prompts == ORACLE or not all(isinstance(prompt, Text) and not prompt.model for prompt in every):
+            raise InputError('SAM 3 takes plain text. For boxes, points, "pick" and "sim", pass masks="sam2".')
+        self.texts = {
+            camera: [(label, prompt.words) for label, several in each.items() for prompt in several]  # type: ignore[union-attr]
+            for camera, each in parsed.items()
+        }
+
+        self.base = saved["base"] if saved else order.model or MODEL
+        folder = hub.fetch(self.base, "foundation")
+        with seeded(0):
+            self.model, self.sha256 = hub.load_model("Sam3Model", folder), hub.fingerprint(folder)
+            if saved:
+                self.sha256 = lora.restore(saved, self.model, self.adapted_layers(), self.sha256)
+        self._processor = hub.load("Sam3Processor", folder)
+        self.model.to(self.device)
+        with torch.no_grad(), mixed_precision(self.device):
+            self._encoded = {words: self.read(words) for words in {w for each in self.texts.values() for _, w in each}}
+
+    def adapted_layers(self) -> list[str]:
+        """`q_proj` and `v_proj` in the text encoder's last four blocks."""
+        names = [name for name, _ in self.model.named_modules() if name.startswith("text_encoder.")]
+        return [name for name in names if name.endswith((".q_proj", ".v_proj"))][-2 * _ADAPTED_BLOCKS :]
+
+    def read(self, words: str) -> tuple[Any, torch.Tensor]:
+        """The encoded text, and which of its tokens are not padding."""
+        tokens = self._processor(text=words, return_tensors="pt").to(self.device)
+        if (count := tokens["input_ids"].shape[1]) > (most := self.model.config.text_config.max_position_embeddings):
+            raise InputError(f"SAM 3 reads {most} tokens, and {words!r} has {count}. Give a short noun phrase.")
+        return self.model.get_text_features(tokens["input_ids"], tokens["attention_mask"]), tokens["attention_mask"]
+
+    @torch.no_grad()
+    def look(self, images: torch.Tensor) -> Any:
+        """Encode (N, H, W, 3) uint8, once for all prompts."""
+        options = {"input_data_format": "channels_first", "return_tensors": "pt"}
+        pixels = self._processor.image_processor(images.permute(0, 3, 1, 2), **options)["pixel_values"]
+        return self.model.get_vision_features(pixels.to(self.device))
+
+    def find(self, vision: Any, text: tuple[Any, torch.Tensor]) -> Any:
+        """The model's instances of one text in each picture."""
+        (encoded, used), count = text, len(vision.fpn_hidden_states[0])
+        each = type(encoded)(pooler_output=encoded.pooler_output.expand(count, -1, -1))
+        return self.model(vision_embeds=vision, text_embeds=each, attention_mask=used.expand(count, -1))
+
+    @torch.no_grad()
+    def predict(
+        self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
+    ) -> Frame:
+        images = as_tensor(frame["image"], self.device)
+        labels, batch = images.new_zeros(images.shape[:3]), _CUDA_BATCH if images.is_cuda else _CPU_BATCH
+        # For each slot that starts an episode, the texts that no camera has matched yet.
+        lacking: dict[Any, set[str]] = {stream.slot: set() for stream, new in zip(streams, first, strict=True) if new}
+        for stream in (stream for stream in streams if stream.slot in lacking):
+            lacking[stream.slot] |= {words for _, words in self.texts[stream.camera]}
+        for start in range(0, len(images), batch):
+            rows = range(start, min(start + batch, len(images)))
+            masks = self._masks(images[start : rows.stop], {w for r in rows for _, w in self.texts[streams[r].camera]})
+            for row in rows:
+                for label, words in self.texts[streams[row].camera]:
+                    labels[row][mask := masks[words][row - start]] = int(label)
+                    if streams[row].slot in lacking and mask.any():
+                        lacking[streams[row].slot].discard(words)
+        if failed := [stream for stream in streams if lacking.get(stream.slot)]:
+            raise NothingFound(
+                f"On the first frame, SAM 3 finds no {min(lacking[failed[0].slot])!r} in any camera. Reword the "
+                "prompt, or adapt the model with `canon-gym train sam3`, as the paper had to for the gripper.",
+                failed,
+            )
+        return like(frame["image"], {"labels": labels})
+
+    def _masks(self, images: torch.Tensor, texts: Collection[str]) -> dict[str, list[torch.Tensor]]:
+        """For each text and image, the union of its instances."""
+        with mixed_precision(self.device):
+            vision = self.look(images)
+            outputs = {words: self.find(vision, self._encoded[words]) for words in texts}
+        size, instances = tuple(images.shape[1:3]), self._processor.image_processor.post_process_instance_segmentation
+        nothing = torch.zeros(size, dtype=torch.bool, device=self.device)
+        return {
+            words: [
+                found["masks"].bool().any(dim=0) if len(found["masks"]) else nothing
+                for found in instances(output, THRESHOLD, target_sizes=[size] * len(images))
+            ]
+            for words, output in outputs.items()
+        }

@@ -1,0 +1,37 @@
+"""The user's own segmenter or depth model, whose answers are checked."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from array_api_compat import array_namespace, is_array_api_obj
+
+from canon_gym.errors import InputError
+from canon_gym.frames import Frame, Label
+from canon_gym.perception.source import Source, Stream
+
+
+class UserModel(Source):
+    """A function of the images, or a tracker with `track(images, streams, first)`."""
+
+    def __init__(self, channel: str, model: Any) -> None:
+        self.channels, self._model, self.tracks = (channel,), model, hasattr(model, "track")
+        named = model if hasattr(model, "__qualname__") else type(model)
+        self.name = f"{named.__module__}:{named.__qualname__}"
+
+    def predict(
+        self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
+    ) -> Frame:
+        images = frame["image"]
+        values = self._model.track(images, streams, first) if self.tracks else self._model(images)
+        shape = tuple(images.shape[:3])
+        if not is_array_api_obj(values) or tuple(values.shape) != shape:
+            got = getattr(values, "shape", type(values).__name__)
+            raise InputError(f"{self.name} must return an array of shape {shape}, not {got}.")
+        xp = array_namespace(images)
+        values = xp.asarray(values)
+        if "depth" in self.channels:
+            return {"depth": xp.astype(values, xp.float32)}
+        if not xp.isdtype(values.dtype, "integral") or xp.min(values) < 0 or xp.max(values) > int(max(Label)):
+            meaning = ", ".join(f"{label.value} {label.name.lower()}" for label in Label)
+            raise InputError(f"{self.name} must return integer labels ({meaning}), not other {values.dtype} values.")
+        return {"labels": xp.astype(values, xp.uint8)}

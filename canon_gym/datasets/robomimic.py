@@ -1,4 +1,4 @@
-"""Demonstrations in robomimic's HDF5 layout. docs/policies.md describes the file."""
+"""Demonstrations in robomimic's HDF5 layout. docs/datasets.md describes the file."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +12,8 @@ import numpy as np
 from canon_gym.errors import InputError, one_of
 from canon_gym.files import refuse_existing, staged
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 may hold canonical pictures, or another controller's actions. A file with neither is written as 1."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ def write(path: Path, demonstrations: Iterable[Demonstration], env_args: dict[st
                 )
                 group.create_dataset(name, data=values, **picture)
             total += steps
-        about = {"format": FORMAT, **about}
+        plain = about.get("view", "rgb") == "rgb" and not about.get("controller")
+        about = {**about, "format": 1 if plain else FORMAT}
         data.attrs.update({"total": total, "env_args": json.dumps(env_args), "canon_gym": json.dumps(about)})
 
 
@@ -63,6 +65,11 @@ class Dataset:
             raise InputError(f"{path} is missing, cut short or not an HDF5 file: {error}") from error
         if not self.steps:
             raise InputError(f"{path} holds no demonstrations. Make some with `canon-gym collect`.")
+
+    def has(self, key: str) -> bool:
+        """Whether every demonstration holds this array, such as "expert_actions" or "obs/agentview_depth"."""
+        with h5py.File(self.path) as file:
+            return all(f"data/{name}/{key}" in file for name in self.names)
 
     def read(self, keys: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
         """These arrays of each demonstration, in numeric order."""

@@ -8,11 +8,14 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from gymnasium.spaces import Box
 
+from canon_gym.envs.robosuite.control import Control
 from canon_gym.frames import Frame
 from canon_gym.ood_variants import Scene
 
 ROBOSUITE_ENV_TYPE, GYM_ENV_TYPE = 1, 2
 """robomimic's numbers for the `type` of `Simulator.dataset_arguments`."""
+ROBOMIMIC_KEYS = {"robot0_eef_pos": 3, "robot0_eef_quat": 4, "robot0_gripper_qpos": 2}
+"""What robomimic's policies read of the robot, and the sizes."""
 
 
 class Stage(IntEnum):
@@ -74,6 +77,19 @@ class Simulator(Protocol):
         """What a dataset must keep with this episode to rebuild its scene."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Robosuite(Protocol):
+    """A simulator that also takes robosuite's controller settings, and gives its observations."""
+
+    controller: Any
+    """A `PandaController`."""
+
+    def configure(self, control: Control) -> None: ...
+
+    def robot_observation(self) -> dict[str, np.ndarray]:
+        """float32, by `ROBOMIMIC_KEYS`."""
 
 
 @runtime_checkable

@@ -2,14 +2,15 @@
 
 import hashlib
 import pkgutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from canon_gym.envs.simulator import Replaying, Simulator
+from canon_gym.envs.robosuite.control import read_control
+from canon_gym.envs.simulator import ROBOMIMIC_KEYS, Replaying, Robosuite, Simulator
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Frame, Label, to_observation
@@ -19,6 +20,7 @@ from canon_gym.seeding import EVALUATION_SEEDS
 IMAGE_SIZE = 84
 RENDER_SIZE = 256
 IMAGE_SIZES = (16, 2048)
+PROPRIO = ("state", "robomimic")
 
 
 def camera_names(task: Task, cameras: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -28,11 +30,20 @@ def camera_names(task: Task, cameras: str | Sequence[str] | None) -> tuple[str, 
     return names
 
 
+def check_robot(task: Task, controller: Mapping[str, Any] | None, proprio: str = "state") -> dict[str, Any] | None:
+    """Refuse what the task's robot lacks. Return how the controller differs from the default, if it does."""
+    one_of("proprio", proprio, PROPRIO)
+    if "robosuite" not in task.packages and (controller or proprio != "state"):
+        raise InputError(f"{task.name} is not a robosuite task, so it takes neither controller= nor proprio=.")
+    return read_control(controller).changes()
+
+
 class TaskEnv(gym.Env[Any, np.ndarray]):
     """Observations hold `state`, and `<camera>_<channel>` for each of `channels` (see `frames.Frame`).
 
     With no channels nothing is drawn until `capture` is called. `reset` takes this episode's shifts as
     `options={"shifts": [...]}`, and a stored demonstration to start from as `options["recording"]`.
+    `controller` takes robosuite's settings, and `proprio="robomimic"` adds `ROBOMIMIC_KEYS` to the observations.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
@@ -46,6 +57,8 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         image_size: int = IMAGE_SIZE,
         cameras: str | Sequence[str] | None = None,
         reward: str = "sparse",
+        controller: Mapping[str, Any] | None = None,
+        proprio: str = "state",
         render_mode: str | None = None,
     ) -> None:
         self.task, self.instruction = task, task.instruction
@@ -54,7 +67,12 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         self.cameras = camera_names(task, cameras)
         self._dense = one_of("reward", reward, ("sparse", "dense")) == "dense"
         self.render_mode = render_mode and one_of("render_mode", render_mode, self.metadata["render_modes"])
+        self.controller = check_robot(task, controller, proprio)
         self.simulator: Simulator = pkgutil.resolve_name(task.simulator)(self.renderer)
+        self.robosuite = self.simulator if isinstance(self.simulator, Robosuite) else None
+        self._robot_keys = ROBOMIMIC_KEYS if proprio == "robomimic" else {}
+        if self.robosuite and self.controller:
+            self.robosuite.configure(read_control(self.controller))
         for camera in self.cameras:
             one_of("camera", camera, self.simulator.cameras)
         self.metadata = {**self.metadata, "render_fps": self.simulator.control_rate}
@@ -73,6 +91,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
             f"{camera}_{channel}": boxes[channel]() for camera in self.cameras for channel in channels
         }
         entries["state"] = spaces.Box(-10, 10, (self.simulator.state_size,), np.float32)
+        entries |= {key: spaces.Box(-10, 10, (length,), np.float32) for key, length in self._robot_keys.items()}
         self.observation_space = spaces.Dict(entries)
 
     def reset(
@@ -109,7 +128,10 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         return self.simulator
 
     def expert_action(self) -> np.ndarray:
-        return self.simulator.expert().astype(np.float32)
+        action = self.simulator.expert()
+        if self.robosuite and self.controller:
+            action = self.robosuite.controller.from_default(action)
+        return action.astype(np.float32)
 
     def render(self) -> Any:
         """The cameras' raw pictures, side by side."""
@@ -123,7 +145,8 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         self.simulator.close()
 
     def _observation(self) -> dict[str, np.ndarray]:
-        return {**to_observation(self.capture(self.channels), self.cameras), "state": self.simulator.state()}
+        robot = self.robosuite.robot_observation() if self.robosuite and self._robot_keys else {}
+        return {**to_observation(self.capture(self.channels), self.cameras), "state": self.simulator.state(), **robot}
 
 
 def checked_action(action: Any, space: gym.Space) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from canon_gym.envs.task import Task
-from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES, camera_names
+from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES, camera_names, check_robot
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.ood_variants import Shift, as_shifts, describe, has_clutter, with_scans
@@ -46,13 +46,16 @@ class Episode(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Contender:
-    """A policy on a task, with all that decides what it sees."""
+    """A policy on a task, with all that decides what it sees and how it acts."""
 
     task: Task
     policy: Policy
     eyes: Canonicalizer
     renderer: str
     image_size: int
+    controller: dict[str, Any] | None = None
+    """How the controller that it was trained with differs from the default."""
+    proprio: str = "state"
 
     @property
     def oracle(self) -> bool:
@@ -63,7 +66,10 @@ class Contender:
         if self.policy.blind:
             seen["view"] = "true state" if isinstance(self.policy, Expert) else "blind"
         camera = {"cameras": self.eyes.cameras, "image_size": self.image_size, "renderer": self.renderer}
-        return {**self.policy.about, **seen, **camera, "versions": self.task.versions()}
+        # Defaults are left out, so that a run recorded without these keys still resumes.
+        robot: dict[str, Any] = {"controller": self.controller} if self.controller else {}
+        robot |= {"proprio": self.proprio} if self.proprio != "state" else {}
+        return {**self.policy.about, **seen, **camera, **robot, "versions": self.task.versions()}
 
 
 class Plan:
@@ -130,7 +136,9 @@ class Plan:
         )
         renderer = one_of("renderer", inputs.get("renderer", task.renderers[0]), task.renderers)
         size = whole_number("image_size", inputs.get("image_size", IMAGE_SIZE), *IMAGE_SIZES)
-        return Contender(task, policy, eyes, renderer, size)
+        proprio = policy.inputs.get("proprio", "state")
+        controller = check_robot(task, policy.inputs.get("controller"), proprio)
+        return Contender(task, policy, eyes, renderer, size, controller, proprio)
 
     def horizon(self, task: str) -> int:
         return self.request.max_steps or self.tasks[task].horizon

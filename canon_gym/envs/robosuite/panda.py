@@ -9,12 +9,12 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from gymnasium.spaces import Box
 
+from canon_gym.envs.robosuite.control import Control
 from canon_gym.envs.robosuite.controller import PandaController
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.robosuite.scene import MujocoScene
-from canon_gym.envs.simulator import ROBOSUITE_ENV_TYPE, Stage
+from canon_gym.envs.simulator import ROBOMIMIC_KEYS, ROBOSUITE_ENV_TYPE, Stage
 from canon_gym.frames import TABLE, Frame, Label
 from canon_gym.rendering.shading import SAMPLES
 from canon_gym.seeding import Stream, stream
@@ -56,12 +56,10 @@ class PandaTask(ABC):
         self.env.sim = type(template.sim)(copy.copy(template.sim.model._model))
         self.model, self.data = model, data = self.env.sim.model._model, self.env.sim.data._data
         self.cameras = tuple(model.camera(index).name for index in range(model.ncam))
-        self.action_space = Box(-1, 1, (template.action_dim,), np.float32)
-        self.control_rate = template.control_freq
+        self.configure(Control())
 
         self._robot = robot = template.robots[0]
         gripper = robot.gripper["right"]
-        self._controller = PandaController(template, model, data)
         self._arm = [model.joint(name).qposadr[0] for name in robot.robot_model.arm_joints]
         self._fingers = [model.joint(name).qposadr[0] for name in gripper.joints]
         self._pads = [model.geom(gripper.important_geoms[f"{side}_fingerpad"][0]).id for side in ("left", "right")]
@@ -79,6 +77,11 @@ class PandaTask(ABC):
             self._parts[_geoms_under(model, body)] = label
         self.scene = MujocoScene(model, data, self._parts, renderer, template.sim.model._model, template.model.get_xml)
 
+    def configure(self, control: Control) -> None:
+        """Change the controller, before an episode."""
+        self.controller = PandaController(self.env, self.model, self.data, control)
+        self.action_space, self.control_rate = self.controller.action_space, control.control_freq
+
     @abstractmethod
     def place(self, rng: np.random.Generator) -> None:
         """Draw the objects' sizes and poses."""
@@ -91,11 +94,11 @@ class PandaTask(ABC):
         self.data.qpos[self._arm] = self._robot.init_qpos + noise
         self.data.qpos[self._fingers] = self._robot.gripper["right"].init_qpos
         mujoco.mj_forward(self.model, self.data)
-        self._controller.reset()
+        self.controller.reset()
         self.scene.restore()
 
     def step(self, action: np.ndarray) -> bool:
-        self._controller.step(action)
+        self.controller.step(action)
         success = bool(self.env._check_success())
         # MuJoCo leaves poses one substep behind. Pictures must follow from the stored state alone.
         mujoco.mj_kinematics(self.model, self.data)
@@ -115,6 +118,10 @@ class PandaTask(ABC):
         w, x, y, z = self._wrist.tolist()
         return np.array([*self.hand.xpos.tolist(), x, y, z, w, self.opening], np.float32)
 
+    def robot_observation(self) -> dict[str, np.ndarray]:
+        state, fingers = self.state(), self.data.qpos[self._fingers].astype(np.float32)
+        return dict(zip(ROBOMIMIC_KEYS, (state[:3], state[3:7], fingers), strict=True))
+
     def contact(self) -> Stage:
         """`GRASPED` if both finger pads touch the target, `TOUCHED` if any of the gripper does."""
         pairs = self.data.contact.geom
@@ -128,12 +135,12 @@ class PandaTask(ABC):
 
     def dataset_arguments(self) -> dict[str, Any]:
         with contained_robosuite() as robosuite:
-            controller = robosuite.load_composite_controller_config(robot="Panda")
+            version = robosuite.__version__
         return {
             "env_name": self.env_name,
-            "env_version": robosuite.__version__,
+            "env_version": version,
             "type": ROBOSUITE_ENV_TYPE,
-            "env_kwargs": {**_ARGUMENTS, "controller_configs": controller},
+            "env_kwargs": _ARGUMENTS | self.controller.control.env_kwargs(),
         }
 
     def episode_attributes(self) -> dict[str, str]:

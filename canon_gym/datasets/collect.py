@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from canon_gym.datasets import robomimic
+from canon_gym.datasets import robomimic, rows
 from canon_gym.datasets.robomimic import Demonstration
 from canon_gym.envs.pool import map_episodes
 from canon_gym.envs.task_env import IMAGE_SIZE, TaskEnv
@@ -15,7 +15,6 @@ from canon_gym.envs.tasks import lookup
 from canon_gym.errors import CanonError, InputError, whole_number
 from canon_gym.files import refuse_existing
 from canon_gym.frames import stack
-from canon_gym.ood_variants import describe
 from canon_gym.progress import track
 from canon_gym.seeding import Stream, stream, training_seed
 
@@ -53,8 +52,9 @@ def collect(
     shifts, noise, written, failed = task.presets[variants[0]], 0 if stored else noise, 0, 0
 
     def make() -> TaskEnv:
-        channels = ("image", "labels", "depth")
-        return TaskEnv(task, channels=channels, cameras=cameras, image_size=image_size, renderer=renderer)
+        return TaskEnv(
+            task, channels=rows.CHANNELS, cameras=cameras, image_size=image_size, renderer=renderer, proprio="robomimic"
+        )
 
     def play(env: TaskEnv, index: int) -> Demonstration | None:
         scene = training_seed(seed, index)
@@ -65,7 +65,7 @@ def collect(
         for _ in range(task.horizon):
             intended = env.expert_action()
             action = np.clip(intended + deviation * rng.standard_normal(intended.shape), -1, 1)
-            step = {f"obs/{key}": values for key, values in observation.items()}
+            step = rows.row(env, observation)
             step |= {"states": env.simulator.snapshot(), "actions": action, "expert_actions": intended}
             observation, reward, success, _, _ = env.step(action)
             steps.append({**step, "rewards": reward, "dones": int(success)})
@@ -92,16 +92,7 @@ def collect(
     with closing(make()) as env:
         recordings = env.replaying().recordings(stored) if stored else []
         env_args = env.simulator.dataset_arguments()
-        about = {
-            "env_id": env_id,
-            "shifts": [describe(shift) for shift in shifts],
-            "cameras": env.cameras,
-            "image_size": env.image_size,
-            "renderer": env.renderer,
-            "seed": seed,
-            "noise": noise,
-            "versions": task.versions(),
-        }
+        about = rows.about(env, env_id, shifts) | {"seed": seed, "noise": noise}
     with closing(map_episodes(task, make, play, range(len(recordings)) if stored else count())) as attempts:
         robomimic.write(out, successes(attempts), env_args, about)
     return written, failed

@@ -1,7 +1,9 @@
 """Demonstrations in robomimic's HDF5 layout. docs/datasets.md describes the file."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,63 +23,110 @@ class Demonstration:
     arrays: dict[str, np.ndarray]
     """By path within the demonstration's group, such as "actions" or "obs/state"; a row per step."""
     attributes: dict[str, Any] = field(default_factory=dict)
+    name: str | None = None
+    """Such as "demo_7". Without one, it is numbered by its place in the file."""
 
 
-def write(path: Path, demonstrations: Iterable[Demonstration], env_args: dict[str, Any], about: dict[str, Any]) -> None:
-    """Stream to a new file, which appears only when it is whole."""
+def write(
+    path: Path,
+    demonstrations: Iterable[Demonstration],
+    env_args: dict[str, Any],
+    about: dict[str, Any],
+    splits: Mapping[str, Sequence[str]] | None = None,
+) -> None:
+    """Stream to a new file, which appears only when it is whole. `splits` lists demonstrations by name."""
     refuse_existing(path)
     with staged(path) as scratch, h5py.File(scratch, "w") as file:
         data, total = file.create_group("data"), 0
         for index, demonstration in enumerate(demonstrations):
-            group, steps = data.create_group(f"demo_{index}"), len(demonstration.arrays["actions"])
-            group.attrs.update({"num_samples": steps, **demonstration.attributes})
+            group = data.create_group(demonstration.name or f"demo_{index}")
+            steps = len(demonstration.arrays["actions"])
+            group.attrs.update({**demonstration.attributes, "num_samples": steps})
             for name, values in demonstration.arrays.items():
                 picture = (
                     {"chunks": (1, *values.shape[1:]), "compression": "lzf", "shuffle": True} if values.ndim > 2 else {}
                 )
                 group.create_dataset(name, data=values, **picture)
             total += steps
+        for split, names in (splits or {}).items():
+            file[f"mask/{split}"] = np.array(names, "S")
         plain = about.get("view", "rgb") == "rgb" and not about.get("controller")
         about = {**about, "format": 1 if plain else FORMAT}
         data.attrs.update({"total": total, "env_args": json.dumps(env_args), "canon_gym": json.dumps(about)})
 
 
-class Dataset:
-    """A file that `write` made, or one of its `mask/` splits."""
+class RobomimicFile:
+    """Anyone's file in this layout, or one of its `mask/` splits."""
 
     def __init__(self, path: Path, split: str | None = None) -> None:
         self.path = path
-        try:
-            with h5py.File(path) as file:
-                if "data" not in file or "canon_gym" not in file["data"].attrs:
-                    raise InputError(f"{path} was not written by `canon-gym collect`, so its task is unknown.")
-                self.about: dict[str, Any] = json.loads(file["data"].attrs["canon_gym"])
-                if self.about["format"] > FORMAT:
-                    raise InputError(
-                        f"{path} has format {self.about['format']}, newer than {FORMAT}. Upgrade canon_gym."
-                    )
-                names = list(file["data"])
-                if split is not None:
-                    names = list(file["mask"][one_of(f"split of {path}", split, list(file.get("mask", [])))].asstr())
-                self.names = sorted(names, key=lambda name: int(name.rpartition("_")[2]))
-                self.steps = sum(len(self._member(file, name, "actions")) for name in self.names)
-        except OSError as error:
-            raise InputError(f"{path} is missing, cut short or not an HDF5 file: {error}") from error
+        with self._open() as file:
+            if not isinstance(data := file.get("data"), h5py.Group):
+                raise InputError(f"{path} has no group named data, so it is not a robomimic dataset.")
+            self.attributes = _attributes(data)
+            masks = {name: rows for name, rows in file.get("mask", {}).items() if isinstance(rows, h5py.Dataset)}
+            self.splits = {name: rows[()].astype(str).tolist() for name, rows in masks.items()}
+            if split is not None and not self.splits:
+                raise InputError(f"{path} has no mask/ group, and so no split {split!r}. Leave the split out.")
+            names = list(data) if split is None else self.splits[one_of(f"split of {path}", split, self.splits)]
+            if odd := [name for name in names if not re.fullmatch("demo_[0-9]+", name)]:
+                raise InputError(f"{path} has data/{odd[0]}. Demonstrations are named demo_0, demo_1 and so on.")
+            self.names = sorted(names, key=lambda name: int(name.removeprefix("demo_")))
+            self.steps = sum(len(self._member(file, name, "actions")) for name in self.names)
         if not self.steps:
             raise InputError(f"{path} holds no demonstrations. Make some with `canon-gym collect`.")
+        self.about = self.settings("canon_gym")
+        if self.about.get("format", 0) > FORMAT:
+            raise InputError(f"{path} has format {self.about['format']}, newer than {FORMAT}. Upgrade canon_gym.")
+
+    def settings(self, attribute: str) -> dict[str, Any]:
+        """An attribute of `data` that holds JSON, such as "env_args". Empty if there is none."""
+        try:
+            return dict(json.loads(self.attributes.get(attribute, "{}")))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The attribute {attribute} of {self.path} is not a JSON object: {error}") from error
 
     def has(self, key: str) -> bool:
         """Whether every demonstration holds this array, such as "expert_actions" or "obs/agentview_depth"."""
-        with h5py.File(self.path) as file:
+        with self._open() as file:
             return all(f"data/{name}/{key}" in file for name in self.names)
 
     def read(self, keys: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
         """These arrays of each demonstration, in numeric order."""
-        with h5py.File(self.path) as file:
+        return (demonstration.arrays for demonstration in self.demonstrations(keys))
+
+    def demonstrations(self, keys: Sequence[str]) -> Iterator[Demonstration]:
+        """The same, each with its name and attributes."""
+        with self._open() as file:
             for name in self.names:
-                yield {key: self._member(file, name, key)[()] for key in keys}
+                arrays = {key: self._member(file, name, key)[()] for key in keys}
+                yield Demonstration(arrays, _attributes(file["data"][name]), name)
+
+    @contextmanager
+    def _open(self) -> Iterator[h5py.File]:
+        try:
+            with h5py.File(self.path) as file:
+                yield file
+        except (OSError, RuntimeError, KeyError) as error:  # h5py raises each of these for damaged bytes.
+            raise InputError(f"{self.path} is missing, cut short or not an HDF5 file: {error}") from error
 
     def _member(self, file: h5py.File, name: str, key: str) -> h5py.Dataset:
-        if (member := file.get(f"data/{name}/{key}")) is None:
-            raise InputError(f"{self.path} lacks data/{name}/{key}. Make it again with `canon-gym collect`.")
+        if not isinstance(member := file.get(f"data/{name}/{key}"), h5py.Dataset) or not member.shape:
+            cure = "`canon-gym convert` draws it from the states" if key.startswith("obs/") else "Record it again"
+            raise InputError(f"{self.path} lacks data/{name}/{key}. {cure}.")
         return member
+
+
+class Dataset(RobomimicFile):
+    """A file that `write` made, whose `about` says what its pictures and actions are."""
+
+    def __init__(self, path: Path, split: str | None = None) -> None:
+        super().__init__(path, split)
+        if not self.about:
+            raise InputError(f"{path} was not written by canon_gym. Run `canon-gym convert {path} --out NEW` first.")
+
+
+def _attributes(group: h5py.Group) -> dict[str, Any]:
+    return {
+        key: value.decode(errors="replace") if isinstance(value, bytes) else value for key, value in group.attrs.items()
+    }

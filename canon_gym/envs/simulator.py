@@ -14,8 +14,6 @@ from canon_gym.ood_variants import Scene
 
 ROBOSUITE_ENV_TYPE, GYM_ENV_TYPE = 1, 2
 """robomimic's numbers for the `type` of `Simulator.dataset_arguments`."""
-ROBOMIMIC_KEYS = {"robot0_eef_pos": 3, "robot0_eef_quat": 4, "robot0_gripper_qpos": 2}
-"""What robomimic's policies read of the robot, and the sizes."""
 
 
 class Stage(IntEnum):
@@ -81,15 +79,25 @@ class Simulator(Protocol):
 
 @runtime_checkable
 class Robosuite(Protocol):
-    """A simulator that also takes robosuite's controller settings, and gives its observations."""
+    """A simulator that also takes robosuite's controller settings and stored states."""
 
     controller: Any
     """A `PandaController`."""
 
-    def configure(self, control: Control) -> None: ...
+    def configure(self, control: Control) -> None:
+        """Change the controller, before an episode."""
 
-    def robot_observation(self) -> dict[str, np.ndarray]:
-        """float32, by `ROBOMIMIC_KEYS`."""
+    def load(self, model_file: str, state: np.ndarray) -> None:
+        """Like `reset`, into a stored episode's scene and first `snapshot`. A scene that is not this one is refused."""
+
+    def restore(self, state: np.ndarray) -> bool:
+        """Take on a `snapshot`, and say whether the task is done in it."""
+
+    def fingers(self) -> np.ndarray:
+        """The two fingers' joints, in metres."""
+
+    def object_observation(self) -> dict[str, np.ndarray]:
+        """robomimic's `object`, if the task has one. It is for datasets, and in no live observation."""
 
 
 @runtime_checkable

@@ -37,6 +37,11 @@ class Task:
         """The folder of the bundled weights that holds its segmenter."""
         return self.family or self.scene
 
+    @property
+    def in_robosuite(self) -> bool:
+        """Whether its simulator is a `simulator.Robosuite`."""
+        return "robosuite" in self.packages
+
     def env_id(self, variant: str) -> str:
         return f"{self.name}-{variant}"
 

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canon_gym.envs.robosuite.control import read_control
-from canon_gym.envs.simulator import ROBOMIMIC_KEYS, Replaying, Robosuite, Simulator
+from canon_gym.envs.simulator import Replaying, Robosuite, Simulator
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Frame, Label, to_observation
@@ -21,6 +21,8 @@ IMAGE_SIZE = 84
 RENDER_SIZE = 256
 IMAGE_SIZES = (16, 2048)
 PROPRIO = ("state", "robomimic")
+ROBOMIMIC_KEYS = {"robot0_eef_pos": 3, "robot0_eef_quat": 4, "robot0_gripper_qpos": 2}
+"""What robomimic's policies read of the robot, and the sizes."""
 
 
 def camera_names(task: Task, cameras: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -30,11 +32,10 @@ def camera_names(task: Task, cameras: str | Sequence[str] | None) -> tuple[str, 
     return names
 
 
-def check_robot(task: Task, controller: Mapping[str, Any] | None, proprio: str = "state") -> dict[str, Any] | None:
-    """Refuse what the task's robot lacks. Return how the controller differs from the default, if it does."""
-    one_of("proprio", proprio, PROPRIO)
-    if "robosuite" not in task.packages and (controller or proprio != "state"):
-        raise InputError(f"{task.name} is not a robosuite task, so it takes neither controller= nor proprio=.")
+def controller_changes(task: Task, controller: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """How these settings differ from the default, if they do."""
+    if controller and not task.in_robosuite:
+        raise InputError(f"{task.name} is not a robosuite task, so it takes no controller settings.")
     return read_control(controller).changes()
 
 
@@ -42,7 +43,8 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
     """Observations hold `state`, and `<camera>_<channel>` for each of `channels` (see `frames.Frame`).
 
     With no channels nothing is drawn until `capture` is called. `reset` takes this episode's shifts as
-    `options={"shifts": [...]}`, and a stored demonstration to start from as `options["recording"]`.
+    `options={"shifts": [...]}`, and a stored demonstration to start from as `options["recording"]` (see
+    `Replaying`) or `options["stored"]` (the arguments of `Robosuite.load`).
     `controller` takes robosuite's settings, and `proprio="robomimic"` adds `ROBOMIMIC_KEYS` to the observations.
     """
 
@@ -67,10 +69,10 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         self.cameras = camera_names(task, cameras)
         self._dense = one_of("reward", reward, ("sparse", "dense")) == "dense"
         self.render_mode = render_mode and one_of("render_mode", render_mode, self.metadata["render_modes"])
-        self.controller = check_robot(task, controller, proprio)
+        self.controller = controller_changes(task, controller)
         self.simulator: Simulator = pkgutil.resolve_name(task.simulator)(self.renderer)
         self.robosuite = self.simulator if isinstance(self.simulator, Robosuite) else None
-        self._robot_keys = ROBOMIMIC_KEYS if proprio == "robomimic" else {}
+        self._robot_keys = ROBOMIMIC_KEYS if one_of("proprio", proprio, PROPRIO) == "robomimic" else {}
         if self.robosuite and self.controller:
             self.robosuite.configure(read_control(self.controller))
         for camera in self.cameras:
@@ -104,19 +106,21 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         options = options or {}
         if "recording" in options:
             self.replaying().reset_to(options["recording"])
+        elif "stored" in options and self.robosuite:
+            self.robosuite.load(*options["stored"])
         else:
             self.simulator.reset(seed)
         apply_shifts(as_shifts(options.get("shifts")), self.simulator.scene, seed)
         initial = np.concatenate([self.simulator.snapshot(), self.simulator.layout()])
         # Single precision, so that the last bit of a sine does not tell two machines apart.
         digest = hashlib.sha256(initial.astype("<f4").tobytes()).hexdigest()[:16]
-        return self._observation(), {"is_success": False, "init_hash": digest}
+        return self.observation(), {"is_success": False, "init_hash": digest}
 
     def step(self, action: np.ndarray) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
         success = self.simulator.step(checked_action(action, self.action_space))
         # Every step short of success costs, or a policy would be paid to put success off.
         reward = 1.0 if success else self.simulator.progress() - 1 if self._dense else 0.0
-        return self._observation(), reward, success, False, {"is_success": success}
+        return self.observation(), reward, success, False, {"is_success": success}
 
     def capture(self, channels: Collection[str]) -> Frame:
         """Draw these channels now, each (cameras, H, W, ...)."""
@@ -144,9 +148,16 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
     def close(self) -> None:
         self.simulator.close()
 
-    def _observation(self) -> dict[str, np.ndarray]:
-        robot = self.robosuite.robot_observation() if self.robosuite and self._robot_keys else {}
-        return {**to_observation(self.capture(self.channels), self.cameras), "state": self.simulator.state(), **robot}
+    def observation(self) -> dict[str, np.ndarray]:
+        """What `reset` or `step` would return in the simulator's present state."""
+        state = self.simulator.state()
+        observation = {**to_observation(self.capture(self.channels), self.cameras), "state": state}
+        if self._robot_keys:
+            # The other simulators give the opening alone, which the fingers then share.
+            fingers = self.robosuite.fingers() if self.robosuite else state[7] * np.array([0.5, -0.5])
+            parts = (state[:3], state[3:7], fingers)
+            observation |= {key: part.astype(np.float32) for key, part in zip(self._robot_keys, parts, strict=True)}
+        return observation
 
 
 def checked_action(action: Any, space: gym.Space) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from canon_gym.envs.task import Task
-from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES, camera_names, check_robot
+from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES, PROPRIO, camera_names, controller_changes
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.ood_variants import Shift, as_shifts, describe, has_clutter, with_scans
@@ -136,8 +136,8 @@ class Plan:
         )
         renderer = one_of("renderer", inputs.get("renderer", task.renderers[0]), task.renderers)
         size = whole_number("image_size", inputs.get("image_size", IMAGE_SIZE), *IMAGE_SIZES)
-        proprio = policy.inputs.get("proprio", "state")
-        controller = check_robot(task, policy.inputs.get("controller"), proprio)
+        proprio = one_of("proprio", policy.inputs.get("proprio", "state"), PROPRIO)
+        controller = controller_changes(task, policy.inputs.get("controller"))
         return Contender(task, policy, eyes, renderer, size, controller, proprio)
 
     def horizon(self, task: str) -> int:

@@ -6,8 +6,10 @@ import xml.etree.ElementTree as ET
 import mujoco
 import numpy as np
 
+from canon_gym.envs.robosuite.model_file import ModelFile
 from canon_gym.envs.robosuite.panda import PandaTask
 from canon_gym.envs.simulator import Stage
+from canon_gym.errors import InputError
 
 HALF_SIDES = (0.020, 0.022)
 """robosuite draws each half side of the cube from this range, in metres."""
@@ -56,6 +58,17 @@ class Lift(PandaTask):
         for geom in root.iter("geom"):
             if geom.get("name") in _GEOMS:
                 geom.set("size", " ".join(map(repr, self._half.tolist())))
+
+    def read_layout(self, stored: ModelFile) -> None:
+        half = stored.numbers("geom", _GEOMS[0], "size", (0, 0, 0))
+        if half.min() < HALF_SIDES[0] or half.max() > HALF_SIDES[1]:
+            raise InputError(f"Its cube has half sides {half.tolist()}, and Lift's are within {HALF_SIDES}.")
+        self._resize(half)
+
+    def object_observation(self) -> dict[str, np.ndarray]:
+        """As in robosuite 1.5: the cube's position, its quaternion (xyzw), and its offset from the hand."""
+        cube = self._cube
+        return {"object": np.concatenate([cube.xpos, np.roll(cube.xquat, -1), cube.xpos - self.hand.xpos])}
 
     def stage(self) -> Stage:
         near = math.dist(self._cube.xpos, self.hand.xpos) < APPROACH_DISTANCE

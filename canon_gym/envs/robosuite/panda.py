@@ -13,8 +13,9 @@ import numpy as np
 from canon_gym.envs.robosuite.control import Control
 from canon_gym.envs.robosuite.controller import PandaController
 from canon_gym.envs.robosuite.library import contained_robosuite
+from canon_gym.envs.robosuite.model_file import ModelFile
 from canon_gym.envs.robosuite.scene import MujocoScene
-from canon_gym.envs.simulator import ROBOMIMIC_KEYS, ROBOSUITE_ENV_TYPE, Stage
+from canon_gym.envs.simulator import ROBOSUITE_ENV_TYPE, Stage
 from canon_gym.frames import TABLE, Frame, Label
 from canon_gym.rendering.shading import SAMPLES
 from canon_gym.seeding import Stream, stream
@@ -78,7 +79,6 @@ class PandaTask(ABC):
         self.scene = MujocoScene(model, data, self._parts, renderer, template.sim.model._model, template.model.get_xml)
 
     def configure(self, control: Control) -> None:
-        """Change the controller, before an episode."""
         self.controller = PandaController(self.env, self.model, self.data, control)
         self.action_space, self.control_rate = self.controller.action_space, control.control_freq
 
@@ -93,18 +93,37 @@ class PandaTask(ABC):
         self.place(rng)
         self.data.qpos[self._arm] = self._robot.init_qpos + noise
         self.data.qpos[self._fingers] = self._robot.gripper["right"].init_qpos
+        self._begin()
+
+    def load(self, model_file: str, state: np.ndarray) -> None:
+        stored = ModelFile(model_file)
+        stored.check(self.model, self.target_body)
+        mujoco.mj_resetData(self.model, self.data)
+        self.read_layout(stored)
+        self.restore(state)
+        self._begin()
+
+    def _begin(self) -> None:
         mujoco.mj_forward(self.model, self.data)
         self.controller.reset()
         self.scene.restore()
 
+    def restore(self, state: np.ndarray) -> bool:
+        self.data.time = state[0]
+        self.data.qpos, self.data.qvel = np.split(state[1:], [self.model.nq])
+        self._pose()
+        return bool(self.env._check_success())
+
     def step(self, action: np.ndarray) -> bool:
         self.controller.step(action)
         success = bool(self.env._check_success())
-        # MuJoCo leaves poses one substep behind. Pictures must follow from the stored state alone.
+        self._pose()  # MuJoCo leaves poses one substep behind. Pictures must follow from the stored state alone.
+        return success
+
+    def _pose(self) -> None:
         mujoco.mj_kinematics(self.model, self.data)
         mujoco.mj_comPos(self.model, self.data)
         mujoco.mj_camlight(self.model, self.data)
-        return success
 
     def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
         return self.scene.capture(cameras, size, channels)
@@ -118,9 +137,11 @@ class PandaTask(ABC):
         w, x, y, z = self._wrist.tolist()
         return np.array([*self.hand.xpos.tolist(), x, y, z, w, self.opening], np.float32)
 
-    def robot_observation(self) -> dict[str, np.ndarray]:
-        state, fingers = self.state(), self.data.qpos[self._fingers].astype(np.float32)
-        return dict(zip(ROBOMIMIC_KEYS, (state[:3], state[3:7], fingers), strict=True))
+    def fingers(self) -> np.ndarray:
+        return self.data.qpos[self._fingers]
+
+    def object_observation(self) -> dict[str, np.ndarray]:
+        return {}
 
     def contact(self) -> Stage:
         """`GRASPED` if both finger pads touch the target, `TOUCHED` if any of the gripper does."""
@@ -151,6 +172,10 @@ class PandaTask(ABC):
     @abstractmethod
     def write_layout(self, root: ET.Element) -> None:
         """Put what `place` changed in the model into its XML."""
+
+    @abstractmethod
+    def read_layout(self, stored: ModelFile) -> None:
+        """The inverse of `write_layout`."""
 
     def close(self) -> None:  # noqa: B027
         """Nothing is held but memory."""

@@ -36,3 +36,5 @@ TASKS = [
     _hinged("CloseMicrowave", "close-microwave", "close microwave", 120, practice=72),
     _hinged("OpenBox", "open-box", "open box", 200),
 ]
+ENV_NAMES = {"Lift": TASKS[0], **{task.name: task for task in TASKS if task.family == "hinged"}}
+"""The task of each env, by the name under which robosuite and its datasets know it."""

@@ -9,6 +9,7 @@ from canon_gym.envs.robosuite.hinged import envs
 from canon_gym.envs.robosuite.hinged.chores import Chore
 from canon_gym.envs.robosuite.hinged.expert import expert_action
 from canon_gym.envs.robosuite.hinged.mjcf import BODY, HINGE, LID, text
+from canon_gym.envs.robosuite.model_file import ModelFile
 from canon_gym.envs.robosuite.panda import PandaTask
 from canon_gym.envs.simulator import Stage
 
@@ -33,6 +34,9 @@ class HingedTask(PandaTask):
     def write_layout(self, root: ET.Element) -> None:
         for body in root.iterfind(f".//body[@name='{BODY}']"):
             body.attrib |= {"pos": text(self._body.pos), "quat": text(self._body.quat)}
+
+    def read_layout(self, stored: ModelFile) -> None:
+        self._body.pos, self._body.quat = stored.pose(BODY)
 
     def _distance(self) -> float:
         """From the hand to where the lid is best pushed."""

@@ -1,0 +1,29 @@
+"""What a dataset keeps of an env: a row per step, and `about`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from canon_gym.envs.task_env import TaskEnv
+from canon_gym.ood_variants import Shift, describe
+
+CHANNELS = ("image", "labels", "depth")
+"""From these, training can draw any view."""
+
+
+def row(env: TaskEnv, observation: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    objects = env.robosuite.object_observation() if env.robosuite else {}
+    return {f"obs/{key}": values for key, values in (observation | objects).items()}
+
+
+def about(env: TaskEnv, env_id: str, shifts: Iterable[Shift]) -> dict[str, Any]:
+    return {
+        "env_id": env_id,
+        "shifts": [describe(shift) for shift in shifts],
+        "cameras": env.cameras,
+        "image_size": env.image_size,
+        "renderer": env.renderer,
+        "versions": env.task.versions(),
+        **({"controller": env.controller} if env.controller else {}),
+    }

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from canon_gym.cli import evaluate, inspect, learn
+from canon_gym.cli import data, evaluate, inspect, learn
 from canon_gym.errors import CanonError
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app.command("list")(inspect.list_tasks)
 app.command()(inspect.doctor)
 app.command()(inspect.preview)
 app.command()(learn.collect)
+app.command()(data.convert)
+app.add_typer(data.lerobot, name="lerobot")
 app.add_typer(learn.train, name="train")
 app.command("eval")(evaluate.evaluate)
 app.command()(evaluate.report)

@@ -10,6 +10,8 @@ from canon_gym.errors import InputError
 from canon_gym.ood_variants.presets import VARIANTS
 
 TASKS = {task.name: task for task in (*robosuite.TASKS, *maniskill.TASKS, *rlbench.TASKS)}
+LEROBOT_ID = "canon_gym/LeRobot"
+"""LeRobot's worker processes import the package named before the slash, and then make this id."""
 
 
 def lookup(name: str) -> tuple[Task, tuple[str, ...]]:
@@ -24,6 +26,7 @@ def lookup(name: str) -> tuple[Task, tuple[str, ...]]:
 
 
 def register_ids() -> None:
+    gym.register(LEROBOT_ID, entry_point="canon_gym.lerobot_env.env:make_env", order_enforce=False)
     for task in TASKS.values():
         for variant in VARIANTS:
             gym.register(

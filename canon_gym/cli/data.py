@@ -1,0 +1,89 @@
+"""convert, and lerobot export and import."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from canon_gym.cli.options import Cameras, Depth, Device, Masks, Renderer
+from canon_gym.errors import InputError
+
+NewFile = Annotated[Path, Option(help="A new HDF5 file.")]
+Controller = Annotated[
+    str | None, Option(metavar="JSON", help="robosuite's controller_configs, where DATA records none or wrong ones.")
+]
+
+lerobot = typer.Typer(help="Export or import a LeRobotDataset.", no_args_is_help=True, rich_markup_mode=None)
+
+
+def _settings(text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except ValueError as error:
+        raise InputError(f"""--controller takes JSON, such as '{{"control_delta": false}}': {error}.""") from error
+
+
+def convert(
+    data: Annotated[Path, Argument(help="A robomimic or robosuite HDF5 file, or a DataCollectionWrapper's folder.")],
+    out: NewFile,
+    env: Annotated[str | None, Option(help="The variant to draw, such as CanonLift-OOD2. [default: DATA's]")] = None,
+    view: Annotated[str, Option(help="From rgb, training can draw any view.")] = "rgb",
+    masks: Masks = "learned",
+    depth: Depth = "learned",
+    cameras: Cameras = None,
+    image_size: Annotated[int | None, Option(help="[default: 84, or that of a file of canon_gym's]")] = None,
+    renderer: Renderer = None,
+    controller: Controller = None,
+    device: Device = "auto",
+) -> None:
+    """Draw demonstrations again from their simulator states, in any view and variant."""
+    from canon_gym.datasets.convert import convert
+
+    about = convert(
+        data,
+        out,
+        env,
+        view=view,
+        masks=masks,
+        depth=depth,
+        cameras=cameras or None,
+        image_size=image_size,
+        renderer=renderer,
+        controller=_settings(controller),
+        device=device,
+    )
+    print(f"Wrote {out}: {about['env_id']} as {view}, controller {json.dumps(about.get('controller', 'default'))}.")
+    if about["shifts"]:
+        print("The presets are a test set. For a policy trained on this file, that variant is no longer unseen.")
+
+
+@lerobot.command()
+def export(
+    data: Annotated[Path, Argument(help="A file of canon_gym's, in the view that the policy is to see.")],
+    out: Annotated[Path, Option(help="A new folder.")],
+    split: Annotated[str | None, Option(help="Only the demonstrations that mask/SPLIT lists.")] = None,
+) -> None:
+    """Write a LeRobotDataset."""
+    from canon_gym.datasets.lerobot import export_lerobot
+
+    print(f"Wrote {export_lerobot(data, out, split=split)} episodes to {out}.")
+
+
+@lerobot.command("import")
+def import_(
+    data: Annotated[Path, Argument(help="A LeRobotDataset's folder.")],
+    out: NewFile,
+    env: Annotated[str | None, Option(help="What it shows, such as CanonLift-ID, unless we exported it.")] = None,
+    cameras: Annotated[
+        list[str] | None, Option("--camera", metavar="CAMERA=FEATURE", help="Such as agentview=observation.images.top.")
+    ] = None,
+    controller: Controller = None,
+) -> None:
+    """Read a LeRobotDataset into a file for `train policy`."""
+    from canon_gym.datasets.lerobot import import_lerobot
+
+    features = {camera: feature for camera, _, feature in (text.partition("=") for text in cameras or [])}
+    episodes = import_lerobot(data, out, env, cameras=features, controller=_settings(controller))
+    print(f"Wrote {episodes} demonstrations to {out}.")

@@ -1,0 +1,158 @@
+"""Our datasets as LeRobot's, and back, through LeRobot's own classes. Nothing is fetched or uploaded."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canon_gym.datasets import robomimic, rows
+from canon_gym.datasets.robomimic import Dataset, Demonstration
+from canon_gym.envs.task_env import IMAGE_SIZES, TaskEnv
+from canon_gym.envs.tasks import lookup
+from canon_gym.errors import CanonError, InputError, one_of, require, whole_number
+from canon_gym.files import refuse_existing, staged, write_text
+from canon_gym.progress import track
+from canon_gym.views import VIEWS
+
+IMAGES, STATE, ACTION, PLAYED = "observation.images.", "observation.state", "action", "played_action"
+STATE_NAMES = ("x", "y", "z", "qx", "qy", "qz", "qw", "opening")
+_OUTCOMES = {"next.reward": "rewards", "next.done": "dones"}
+_RECORD = "meta/canon_gym.json"
+"""Holds what LeRobot has no place for: `about`, `env_args`, and the demonstrations' names and splits."""
+_NO_REPOSITORY = "a local folder"
+"""LeRobot asks the Hub for whatever a folder lacks. The Hub's client rejects this name before it sends anything."""
+
+
+def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *, split: str | None = None) -> int:
+    """Write a LeRobotDataset to the new folder `out`, with the pictures as `data` holds them. Return its episodes."""
+    out, source = Path(out), Dataset(Path(data), split)
+    refuse_existing(out)
+    about, (task, _) = source.about, lookup(source.about["env_id"])
+    if VIEWS[about.get("view", "rgb")].channels != 3:
+        raise InputError(f"LeRobot's pictures have three channels, and the view {about['view']} of {data} has not.")
+    keys = {IMAGES + camera: f"obs/{camera}_image" for camera in about["cameras"]} | {STATE: "obs/state"}
+    keys |= {ACTION: "expert_actions", PLAYED: "actions"} if source.has("expert_actions") else {ACTION: "actions"}
+    keys |= {theirs: ours for theirs, ours in _OUTCOMES.items() if source.has(ours)}
+    with closing(TaskEnv(task, channels=(), controller=about.get("controller"))) as env:
+        fps, size, action = env.simulator.control_rate, about["image_size"], env.action_space.shape
+
+    def feature(key: str) -> dict[str, Any]:
+        if key.startswith(IMAGES):  # PNG, since a video would blur a canonical picture's few colours into many.
+            return {"dtype": "image", "shape": (size, size, 3), "names": ["height", "width", "channels"]}
+        if key == STATE:
+            return {"dtype": "float32", "shape": (len(STATE_NAMES),), "names": list(STATE_NAMES)}
+        dtype = "bool" if key == "next.done" else "float32"
+        return {"dtype": dtype, "shape": (1,) if key in _OUTCOMES else action, "names": None}
+
+    features = {key: feature(key) for key in keys}
+    kinds = {key: "uint8" if spec["dtype"] == "image" else spec["dtype"] for key, spec in features.items()}
+    with staged(out) as scratch:
+        target = _dataset_class().create(_NO_REPOSITORY, fps, features, scratch, robot_type="panda", use_videos=False)
+        try:
+            for arrays in track(source.read(list(keys.values())), "Exporting", len(source.names)):
+                for step in zip(*(arrays[ours].astype(kinds[key]) for key, ours in keys.items()), strict=True):
+                    target.add_frame(dict(zip(keys, map(np.atleast_1d, step), strict=True), task=task.instruction))
+                target.save_episode()
+        finally:
+            target.finalize()
+        splits = {name: sorted(set(members) & set(source.names)) for name, members in source.splits.items()}
+        record = {"about": about, "env_args": source.settings("env_args"), "names": source.names, "splits": splits}
+        write_text(scratch / _RECORD, json.dumps(record, indent=1))
+    return len(source.names)
+
+
+def import_lerobot(
+    folder: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    env_id: str | None = None,
+    *,
+    cameras: Mapping[str, str] | None = None,
+    controller: Mapping[str, Any] | None = None,
+) -> int:
+    """Write the LeRobotDataset in `folder` to the new file `out`, in our format. Return its episodes.
+
+    An export of ours says what it is. For any other, `env_id` names the task, `cameras` maps our cameras to its
+    features where they are not `observation.images.<camera>`, and `controller` is as in `gym.make`.
+    """
+    folder, out = Path(folder), Path(out)
+    refuse_existing(out)
+    if not (folder / "meta" / "info.json").is_file():
+        raise InputError(f"{folder} has no meta/info.json, so it is no LeRobotDataset. Download one there first.")
+    with _reading(folder):
+        source = _dataset_class()(_NO_REPOSITORY, folder)
+        record = json.loads((folder / _RECORD).read_bytes()) if (folder / _RECORD).exists() else None
+        if record and (env_id or cameras or controller):
+            raise InputError(f"{folder} records its env, cameras and controller in {_RECORD}. Leave those out.")
+        record = record or _describe(folder, source, env_id, cameras, controller)
+        about, env_args = record["about"], record["env_args"]
+        cameras = cameras or {camera: IMAGES + camera for camera in about["cameras"]}
+    # LeRobot's tools may have dropped or merged episodes since the export.
+    named = len(record.get("names", ())) == source.num_episodes
+    keys = {f"obs/{camera}_image": key for camera, key in cameras.items()} | {"obs/state": STATE}
+    keys |= {"actions": PLAYED, "expert_actions": ACTION} if PLAYED in source.features else {"actions": ACTION}
+    keys |= {ours: theirs for theirs, ours in _OUTCOMES.items() if theirs in source.features}
+
+    def demonstrations() -> Iterator[Demonstration]:
+        for index in track(range(source.num_episodes), "Importing"):
+            with _reading(folder):
+                episode = source.meta.episodes[index]
+                steps = source[episode["dataset_from_index"] : episode["dataset_to_index"]]
+                arrays = {ours: np.stack([_array(step[key], key) for step in steps]) for ours, key in keys.items()}
+            yield Demonstration(arrays, name=record["names"][index] if named else None)
+
+    robomimic.write(out, demonstrations(), env_args, about, record["splits"] if named else None)
+    return source.num_episodes
+
+
+def _describe(
+    folder: Path, source: Any, env_id: str | None, cameras: Mapping[str, str] | None, controller: Any
+) -> dict[str, Any]:
+    """The record of a dataset that has none, once its first frame fits the task."""
+    if env_id is None or len(lookup(env_id)[1]) > 1:
+        raise InputError(f"{folder} does not say what it shows. Give its id, such as CanonLift-ID.")
+    (task, (variant,)), first = lookup(env_id), source[0]
+    cameras = cameras or {camera: IMAGES + camera for camera in task.cameras}
+    shapes = {tuple(first[one_of("camera feature", key, source.meta.camera_keys)].shape) for key in cameras.values()}
+    size = whole_number("The pictures' size", max(shapes)[-1], *IMAGE_SIZES)
+    if shapes != {(3, size, size)}:
+        raise InputError(f"The pictures of {folder} have shapes {sorted(shapes)}. Ours are square, and of one size.")
+    state, action = (first[one_of("feature", key, source.features)].numpy() for key in (STATE, ACTION))
+    if state.shape != (len(STATE_NAMES),) or abs(np.linalg.norm(state[3:7]) - 1) > 1e-3:
+        raise InputError(f"{STATE} of {folder} starts as {state.tolist()}, and ours is {', '.join(STATE_NAMES)}.")
+    with closing(TaskEnv(task, channels=(), cameras=list(cameras), image_size=size, controller=controller)) as env:
+        env.reset(seed=0)
+        rate, robosuite = env.simulator.control_rate, env.robosuite
+        fits = action.shape == env.action_space.shape and (not robosuite or robosuite.controller.fits(action))
+        if source.fps != rate or not fits:
+            raise InputError(
+                f"{folder} has actions such as {action.tolist()} at {source.fps} Hz, which do not fit {env_id} at "
+                f"{rate} Hz. If it was recorded with other settings, give those as controller."
+            )
+        about = rows.about(env, env_id, task.presets[variant]) | {"renderer": "native", "source": folder.name}
+        return {"about": about | {"versions": {}}, "env_args": env.simulator.dataset_arguments()}
+
+
+def _array(tensor: Any, key: str) -> np.ndarray:
+    """LeRobot gives a picture as floats from 0 to 1, channels first."""
+    if tensor.ndim == 3:
+        return (tensor * 255).round().byte().permute(1, 2, 0).numpy()
+    return tensor.long().numpy() if key == "next.done" else tensor.numpy()
+
+
+def _dataset_class() -> Any:
+    return require("lerobot.datasets.lerobot_dataset", "lerobot").LeRobotDataset
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except CanonError:
+        raise
+    except Exception as error:  # Arrow, the video decoder and LeRobot each have their own.
+        cause = "a file is missing" if _NO_REPOSITORY in str(error) else f"{type(error).__name__}: {error}"
+        raise InputError(f"LeRobot cannot read {folder}, which may be cut short: {cause}") from error

@@ -12,7 +12,8 @@ from torch import nn
 from canon_gym.errors import InputError
 from canon_gym.files import refuse_existing, staged
 
-FORMAT = 1
+FORMAT = 2
+"""Since 2, a policy records the range of its actions, and may record a controller."""
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 
 Module = TypeVar("Module", bound=nn.Module)

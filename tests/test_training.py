@@ -1,25 +1,31 @@
 """Datasets, policy training and checkpoints."""
 
 import json
+import os
 import shutil
+import tracemalloc
 
 import h5py
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import cli, stock_lift
+from policy_support import examples_of, unexplained
+from support import cli, same, stock_lift
 
 from canon_gym import Canonicalizer
 from canon_gym.datasets import robomimic
 from canon_gym.datasets.collect import collect
 from canon_gym.datasets.robomimic import Dataset
-from canon_gym.errors import InputError
+from canon_gym.errors import CanonError, InputError
 from canon_gym.files import BUNDLED
-from canon_gym.learning.loop import Budget
+from canon_gym.learning import checkpoint, loop
+from canon_gym.learning.loop import Budget, fit
+from canon_gym.learning.runtime import seeded
+from canon_gym.learning.workspace import Workspace
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.policy import Turn
-from canon_gym.policies.train import _examples, train_policy
+from canon_gym.policies.train import train_policy
 from canon_gym.seeding import EVALUATION_SEEDS
 
 TINY = Budget(3, 4, 1e-3)
@@ -63,31 +69,159 @@ def test_stock_robosuite_replays_a_demonstration(demos):
         np.testing.assert_allclose(env.sim.data.qpos, demo["states"][-1, 1:17], atol=1e-3)
 
 
-def test_training_pictures_equal_the_live_ones(demos, make):
-    env, dataset = make(view="l1", masks="sim", depth="sim", image_size=32), Dataset(demos)
-    pictures, states, _ = _examples(dataset, Canonicalizer("l1", "sim", "sim", cameras=dataset.about["cameras"]))
+def test_training_pictures_equal_the_live_ones(demos, make, tmp_path):
+    env = make(view="l1", masks="sim", depth="sim", image_size=32)
+    examples = examples_of(demos, tmp_path, view="l1", masks="sim", depth="sim")
     with h5py.File(demos) as file:
         observation, _ = env.reset(seed=file["data/demo_0"].attrs["seed"])
         for step, action in enumerate(file["data/demo_0/actions"]):
-            assert np.array_equal(observation["robot0_eye_in_hand_image"], pictures[1, step])
-            assert np.array_equal(observation["state"], states[step])
+            assert same(observation, {k: v[0] for k, v in examples.observations(torch.tensor([step])).items()})
             observation = env.step(action)[0]
 
 
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
 def test_training_learns_the_experts_actions(demos, tmp_path, device):
-    train_policy(
-        demos, tmp_path / "p", view="s2", masks="sim", depth="sim", budget=Budget(500, 32, 2e-3), device=device
-    )
+    view = {"view": "s2", "masks": "sim", "depth": "sim"}
+    train_policy(demos, tmp_path / "p", **view, budget=Budget(500, 32, 2e-3), device=device)
     policy = load_policy(tmp_path / "p", "CanonLift", device)
-    assert policy.inputs | {"cameras": 0} == {
-        "view": "s2", "masks": "sim", "depth": "sim", "cameras": 0, "image_size": 32, "renderer": "fast",
-    }  # fmt: skip
-    cameras = policy.inputs["cameras"]
-    pictures, states, chunks = _examples(Dataset(demos), Canonicalizer("s2", "sim", "sim", cameras=cameras))
-    batch = {"state": states, **{f"{camera}_image": p for camera, p in zip(cameras, pictures, strict=True)}}
-    predicted = np.array(policy.predict(batch, [Turn(0, 0, step, "") for step in range(len(states))]))
-    assert np.square(predicted - chunks).mean() < 0.3 * chunks.var(axis=(0, 1)).mean()
+    assert policy.inputs | {"cameras": 0} == {**view, "cameras": 0, "image_size": 32, "renderer": "fast"}
+    assert unexplained(policy, examples_of(demos, tmp_path, **view)) < 0.3
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_stopped_training_resumes_to_the_same_weights(tmp_path, monkeypatch, mixed):
+    def train(path, stop_at=None):
+        def loss():
+            calls.append(None)
+            if len(calls) == stop_at:
+                raise KeyboardInterrupt
+            return network(torch.randn(4, 3, 5, 5)).square().mean()
+
+        with seeded(0):
+            network, calls = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4)), []
+            network.to(memory_format=torch.channels_last)
+            final = fit(network, loss, Budget(12, 4, 0.1), "", ema=0.9 * mixed, mixed_precision=mixed, resume=path)
+        return final, network.state_dict(), len(calls)
+
+    def cut_short(tensors, path):
+        path.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "SNAPSHOT_SECONDS", 0)
+    loss, weights, _ = train(None)
+    with pytest.raises(KeyboardInterrupt):
+        train(path := tmp_path / "snapshot", stop_at=6)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(safetensors.torch, "save_file", cut_short)
+        train(path)
+    resumed_loss, resumed_weights, steps = train(path)
+    assert (resumed_loss, steps) == (loss, 7)
+    assert same(weights, resumed_weights)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(InputError, match=f"{path} is damaged"):
+        train(path)
+
+
+def test_the_moving_average_trails_the_weights_and_frozen_ones_stay():
+    def train(**options):
+        module = torch.nn.ParameterList([torch.zeros(()), torch.nn.Parameter(torch.ones(()), requires_grad=False)])
+        fit(module, lambda: -module[0] * module[1], Budget(200, 2, 0.01), "", constant_rate=True, **options)
+        return [parameter.item() for parameter in module]
+
+    assert train(weight_decay=0) == pytest.approx([2, 1], abs=1e-3)
+    # On a ramp, an average of decay d trails by d / (1 - d) steps.
+    assert train(weight_decay=0, ema=0.8) == pytest.approx([2 - 4 * 0.01, 1], abs=1e-3)
+    with pytest.raises(CanonError, match="diverged"):
+        module = torch.nn.Linear(1, 1)
+        fit(module, lambda: module.bias.sum() * torch.nan, TINY, "")
+
+
+def test_the_same_call_resumes_and_another_is_refused(demos, tmp_path, monkeypatch):
+    def train(name, **changes):
+        train_policy(demos, tmp_path / name, **{"masks": "sim", "budget": TINY, "device": "cpu", **changes})
+        return load_policy(tmp_path / name).about["sha256"]
+
+    def stop(*arguments):
+        with pytest.raises(InputError, match="Another process is training"):
+            train("stopped")
+        raise KeyboardInterrupt
+
+    whole = train("whole")
+    monkeypatch.setattr(loop, "SNAPSHOT_SECONDS", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoint, "save", stop)
+        train("stopped")
+    with pytest.raises(InputError, match=r"stopped\.partial holds an unfinished training with seed=0, not 1"):
+        train("stopped", seed=1)
+    monkeypatch.setattr(Canonicalizer, "episode", None)  # The pictures are on disk already.
+    assert train("stopped") == whole
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["stopped", "whole"]
+
+
+def test_pictures_stream_through_a_file(tmp_path):
+    blocks = (np.full((10, 100_000), index, np.uint8) for index in range(40))
+    tracemalloc.start()
+    try:
+        array = Workspace(tmp_path).array("pictures", 400, blocks)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < array.nbytes / 8
+    assert array[::10, -1].tolist() == list(range(40))
+    del array
+    os.truncate(tmp_path / "pictures.npy", 10**6)
+    with pytest.raises(InputError, match=r"pictures\.npy is damaged"):
+        Workspace(tmp_path).array("pictures", 400, [])
+
+
+def test_recolouring_repaints_each_example_anew_and_its_frames_alike(demos, tmp_path):
+    examples = examples_of(demos, tmp_path, view="rgb", recolour=True)
+    with seeded(0):
+        # At a demonstration's first step, both frames are the same one.
+        pictures = examples.observations(torch.zeros(64, dtype=torch.long), frames=2)["agentview_image"].float()
+    table = pictures[:, :, 24:28, 4:8].mean(dim=(2, 3))
+    assert table[:, 0].std(dim=0).min() > 40
+    assert (table[:, 0] - table[:, 1]).abs().median() < 5
+    with pytest.raises(InputError, match="Recolouring is for raw pictures"):
+        train_policy(demos, tmp_path / "p", view="l0", recolour=True)
+
+
+def test_a_file_of_canonical_pictures_and_absolute_actions_is_taken_as_it_is(copy, tmp_path):
+    controller = {"type": "OSC_POSE", "input_type": "absolute"}
+    with h5py.File(copy, "a") as file:
+        about = json.loads(file["data"].attrs["canon_gym"]) | {"view": "l0", "masks": "sim", "controller": controller}
+        file["data"].attrs["canon_gym"] = json.dumps(about)
+        for demo in file["data"].values():
+            demo["actions"][...] = demo["actions"][()] + 5
+            for key in ["expert_actions", *(f"obs/{key}" for key in demo["obs"] if key.endswith(("labels", "depth")))]:
+                del demo[key]
+        first = file["data/demo_0/obs/agentview_image"][0]
+    with pytest.raises(InputError, match="already drawn with view='l0', not 'l1'"):
+        train_policy(copy, tmp_path / "p", view="l1")
+    train_policy(copy, tmp_path / "p", budget=TINY)
+    policy = load_policy(tmp_path / "p")
+    assert [policy.inputs[key] for key in ("view", "masks", "controller")] == ["l0", "sim", controller]
+    batch = {key: rows.numpy() for key, rows in examples_of(copy, tmp_path).observations(torch.tensor([0])).items()}
+    assert np.array_equal(batch["agentview_image"][0], first)
+    (chunk,) = policy.predict(batch, [Turn(0, 0, 0, "")])
+    assert 4 <= chunk.min() <= chunk.max() <= 6
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"preset": "act"}, "Valid: compact, fmp, diffusion, smolvla"),
+        ({"settings": {"depth": 3}}, "Unknown setting 'depth'. Valid: chunk"),
+        ({"preset": "fmp", "settings": {"image_only": "no"}}, "image_only takes a value such as false"),
+        ({"preset": "fmp", "settings": {"chunk": 10}}, "multiple of 4"),
+        ({"preset": "fmp", "settings": {"played": 17}}, "played must be a whole number from 1 to 16"),
+        ({"preset": "fmp", "settings": {"image_only": True}, "blind": True}, "sees nothing"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_leaves_nothing(demos, tmp_path, keywords, message):
+    with pytest.raises(InputError, match=message):
+        train_policy(demos, tmp_path / "p", masks="sim", **keywords)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_seed_fixes_the_weights(demos, tmp_path):

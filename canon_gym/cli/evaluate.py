@@ -33,7 +33,8 @@ def demo(
 def evaluate(
     tasks: Annotated[list[str], Argument(help="A task's name for its ID and OOD1-3, or a full id for that one.")],
     policy: Annotated[
-        list[str], Option(help="expert, bundled:NAME, a checkpoint folder, module:factory or ws://host:port. Repeat.")
+        list[str],
+        Option(help="expert, bundled:NAME, a checkpoint folder or hub name, module:factory or ws://host:port. Repeat."),
     ],
     episodes: Annotated[int, Option(help="Per policy and variant. A larger number extends a run.")] = 50,
     seed: Annotated[int, Option(help="The first episode's seed; the others count up from it.")] = 0,
@@ -110,20 +111,21 @@ def report(
 
 
 def serve(
-    policy: Annotated[str, Option(help="bundled:NAME or a checkpoint folder.")],
+    policy: Annotated[str, Option(help="bundled:NAME, or a checkpoint folder or hub name.")],
     task: Annotated[str | None, Argument(help="The task whose bundled policy is meant.")] = None,
     host: Annotated[str, Option(help="Anyone who can reach this address can use the policy.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 picks a free one.")] = 8000,
     device: Device = "cpu",
 ) -> None:
     """Serve a policy over openpi's websocket protocol."""
-    from canon_gym.policies.load import load_policy
+    from canon_gym.policies.load import is_checkpoint, load_policy
     from canon_gym.policies.serve import policy_server
 
-    if not (policy.startswith("bundled:") or Path(policy).expanduser().exists()):
-        raise InputError(f"Cannot serve {policy!r}. Valid: bundled:NAME or a checkpoint folder.")
+    if not is_checkpoint(policy):
+        raise InputError(f"Cannot serve {policy!r}. Valid: bundled:NAME or a checkpoint folder or hub name.")
     loaded = load_policy(policy, task, device)
     with policy_server(loaded, host, port) as server:
         address = f"ws://{host}:{server.socket.getsockname()[1]}"
-        print(f"Serving {policy} at {address}. Send it observations in the view {loaded.inputs['view']!r}.", flush=True)
+        view = repr(loaded.inputs["view"]) if "view" in loaded.inputs else "that it was trained on"
+        print(f"Serving {policy} at {address}. Send it observations in the view {view}.", flush=True)
         server.serve_forever()

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from canon_gym.cli.options import Cameras, Depth, Device, Masks, Renderer
 from canon_gym.envs.tasks import lookup
-from canon_gym.errors import InputError
+from canon_gym.errors import InputError, one_of
 
 Out = Annotated[Path, Option(help="A new checkpoint folder.")]
 Steps = Annotated[int | None, Option(help="Optimizer steps. [default: a few minutes' worth on a CPU]")]
@@ -46,40 +46,41 @@ def collect(
     print(f"Wrote {written} demonstrations to {out}." + f" {failed} failed attempts were dropped." * bool(failed))
 
 
-def _budget(default: Any, **changes: int | None) -> Any:
+def _budget(default: Any, **changes: float | None) -> Any:
     return replace(default, **{name: value for name, value in changes.items() if value is not None})
 
 
 @train.command()
 def policy(
-    data: Annotated[Path, Argument(help="A file that `collect` wrote.")],
+    data: Annotated[Path, Argument(help="A file of demonstrations.")],
     out: Out,
-    view: str = "l0",
+    preset: Annotated[str, Option(help="compact, fmp (the paper's), diffusion or smolvla.")] = "compact",
+    setting: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change the preset's network. Repeat.")
+    ] = None,
+    view: Annotated[str | None, Option(help="[default: l0, or that of a file of canonical pictures]")] = None,
     masks: Masks = "learned",
     depth: Depth = "learned",
     blind: Annotated[bool, Option("--blind", help="See the robot's own state and no picture.")] = False,
+    recolour: Annotated[bool, Option("--recolour", help="With --view rgb: repaint the pictures at random.")] = False,
     split: Annotated[str | None, Option(help="Use only the demonstrations that mask/SPLIT lists.")] = None,
-    steps: Steps = None,
+    steps: Annotated[int | None, Option(help="Optimizer steps. [default: the preset's]")] = None,
     batch_size: BatchSize = None,
+    learning_rate: Annotated[float | None, Option(help="At its peak. [default: the preset's]")] = None,
     seed: int = 0,
     device: Device = "auto",
+    logs: Annotated[Path | None, Option(help="A folder for TensorBoard.")] = None,
 ) -> None:
-    """Train the compact Flow Matching Policy."""
-    from canon_gym.policies.train import BUDGET, train_policy
+    """Train a policy. The same command again resumes."""
+    from canon_gym.policies.settings import parse
+    from canon_gym.policies.train import PRESETS, train_policy
 
-    budget = _budget(BUDGET, steps=steps, batch_size=batch_size)
+    default = PRESETS[one_of("preset", preset, PRESETS)].budget
     loss = train_policy(
-        data,
-        out,
-        view=view,
-        masks=masks,
-        depth=depth,
-        blind=blind,
-        split=split,
-        budget=budget,
-        seed=seed,
-        device=device,
-    )
+        data, out, preset=preset, settings=parse(setting or []), view=view, masks=masks, depth=depth, blind=blind,
+        recolour=recolour, split=split, seed=seed, device=device, logs=logs,
+        budget=_budget(default, steps=steps, batch_size=batch_size, learning_rate=learning_rate),
+    )  # fmt: skip
     print(f"Wrote {out}, for --policy. Final loss: {loss:.3f}.")
 
 

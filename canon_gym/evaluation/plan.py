@@ -12,7 +12,7 @@ from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.ood_variants import Shift, as_shifts, describe, has_clutter, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer
-from canon_gym.policies.load import load_policy
+from canon_gym.policies.load import is_checkpoint, load_policy
 from canon_gym.policies.policy import Expert, Policy
 from canon_gym.seeding import EVALUATION_SEEDS
 
@@ -101,12 +101,14 @@ class Plan:
     def _policy(self, name: str, task: Task) -> Policy:
         """A user's policy is loaded once, whatever the number of tasks, so that its slots are counted once."""
         spec = self.request.policies[name]
-        ours = isinstance(spec, str | os.PathLike) and (str(spec).startswith("bundled:") or os.path.exists(spec))  # noqa: PTH110
-        earlier = [c.policy for (_, other), c in self.contenders.items() if other == name and not ours]
+        earlier = [c.policy for (_, other), c in self.contenders.items() if other == name and not is_checkpoint(spec)]
         return earlier[0] if earlier else load_policy(spec, task, self.request.device, self.request.timeout)
 
     def _check_inputs(self, policies: Mapping[str, Policy]) -> None:
         """These settings serve the policies that do not know their own. One that none can take is a mistake."""
+        for name, policy in policies.items():
+            if policy.needs_view and "view" not in self.request.inputs:
+                raise InputError(f"{name} does not record the view that it was trained on. Name it, as in --view rgb.")
         for key in _FIXED_BY_TRAINING:
             wanted = self.request.inputs.get(key)
             trained = {name: p.inputs.get(key, wanted) for name, p in policies.items() if not p.blind}

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canon_gym.envs.simulator import Stage
-from canon_gym.errors import CanonError, InputError
+from canon_gym.errors import CanonError, InputError, whole_number
 from canon_gym.evaluation.plan import Contender, Episode, Plan
 from canon_gym.evaluation.worker import Job, Report
 from canon_gym.evaluation.workers import Loss, Workers
 from canon_gym.frames import stack, to_observation
 from canon_gym.perception.scores import MASKS, iou, overlaps
-from canon_gym.policies.policy import Expert, Turn
+from canon_gym.policies.policy import MAX_OBSERVED_FRAMES, Expert, Turn
 
 ATTEMPTS = 3
 """An episode that takes its worker down this many times is recorded as an error."""
@@ -35,6 +35,21 @@ class _Running:
     report: Report | None = None
     queued: np.ndarray = field(default_factory=lambda: np.empty(0))
     overlaps: np.ndarray = field(default_factory=lambda: np.zeros((len(MASKS), 2), int))
+    history: list[dict[str, np.ndarray]] = field(default_factory=list)
+    """The last `observed_frames` observations."""
+
+    def remember(self, observation: dict[str, np.ndarray]) -> None:
+        earlier = self.history or [observation] * self.contender.policy.observed_frames
+        self.history = [*earlier[1:], observation]
+
+    def check_sizes(self, report: Report) -> None:
+        found = {"state": len(report.sights[0].state), "action": report.action_size}
+        for name, size in self.contender.policy.sizes.items():
+            if size != found[name]:
+                raise InputError(
+                    f"The {name} of {self.episode.policy} has {size} values, and that of {self.episode.task} has "
+                    f"{found[name]}. Train it on demonstrations of this task."
+                )
 
     def outcome(self, error: str | None = None) -> Outcome:
         report, episode, task = self.report, self.episode, self.contender.task
@@ -60,6 +75,7 @@ def job_for(plan: Plan, episode: Episode) -> Job:
     return Job(
         contender.task, plan.shifts[episode.task][episode.variant], episode.seed, plan.horizon(episode.task),
         contender.renderer, eyes.cameras, contender.image_size, channels, isinstance(contender.policy, Expert),
+        whole_number("observed_frames", contender.policy.observed_frames, 1, MAX_OBSERVED_FRAMES),
     )  # fmt: skip
 
 
@@ -87,6 +103,8 @@ class _Table:
                 self._running[slot].report = report
                 if report.over:
                     yield self._running.pop(slot).outcome()
+                elif report.steps == 0:
+                    self._running[slot].check_sizes(report)
             for loss in losses:
                 yield from self._retry(loss)
             batches: dict[Contender, dict[int, Report]] = defaultdict(dict)
@@ -123,11 +141,11 @@ class _Table:
         """Send these slots their next actions. A tracker must see every frame, so it gets them one by one."""
         asking = [slot for slot in reports if not len(self._running[slot].queued)]
         try:
-            observations = self._observe(contender, reports)
+            self._observe(contender, reports)
         except Exception as error:
             yield from (self._running.pop(slot).outcome(f"Perception failed: {_words(error)}") for slot in reports)
             return
-        for slot, answer in zip(asking, self._ask(contender, asking, observations, reports), strict=True):
+        for slot, answer in zip(asking, self._ask(contender, asking, reports), strict=True):
             try:
                 self._running[slot].queued = _chunk(answer, reports[slot].action_size)
             except CanonError as error:
@@ -137,26 +155,30 @@ class _Table:
             now, running.queued = np.split(running.queued, [1 if contender.eyes.tracks else len(running.queued)])
             self._workers.send(slot, now)
 
-    def _observe(self, contender: Contender, reports: dict[int, Report]) -> dict[int, dict[str, np.ndarray]]:
-        observations = {slot: {"state": report.state} for slot, report in reports.items()}
-        if contender.policy.blind:
-            return observations
-        eyes, frame = contender.eyes, stack([report.frame for report in reports.values()])
-        with self._beside_workers():
-            seen = eyes.perceive(frame, list(reports), [report.steps == 0 for report in reports.values()])
-        for row, (slot, pictures) in enumerate(zip(reports, eyes.draw(seen), strict=True)):
-            observations[slot] |= to_observation({"image": pictures}, eyes.cameras)
-            if eyes.predicts_masks:
-                self._running[slot].overlaps += overlaps(seen["labels"][row], frame["labels"][row])
-        return observations
+    def _observe(self, contender: Contender, reports: dict[int, Report]) -> None:
+        """Add what these reports bring to their slots' histories."""
+        rows = [(slot, sight) for slot, report in reports.items() for sight in report.sights]
+        observations = [{"state": sight.state} for _, sight in rows]
+        if not contender.policy.blind:
+            eyes, frame, slots = contender.eyes, stack([sight.frame for _, sight in rows]), [slot for slot, _ in rows]
+            with self._beside_workers():
+                seen = eyes.perceive(frame, slots, [reports[slot].steps == 0 for slot in slots])
+            for row, (slot, pictures) in enumerate(zip(slots, eyes.draw(seen), strict=True)):
+                observations[row] |= to_observation({"image": pictures}, eyes.cameras)
+                if eyes.predicts_masks:
+                    self._running[slot].overlaps += overlaps(seen["labels"][row], frame["labels"][row])
+        for (slot, _), observation in zip(rows, observations, strict=True):
+            self._running[slot].remember(observation)
 
-    def _ask(self, contender: Contender, slots: list[int], observations: dict, reports: dict[int, Report]) -> list[Any]:
+    def _ask(self, contender: Contender, slots: list[int], reports: dict[int, Report]) -> list[Any]:
         if not slots:
             return []
         instruction = contender.task.instruction
         turns = [Turn(slot, self._running[slot].episode.seed, reports[slot].steps, instruction) for slot in slots]
+        histories = [self._running[slot].history for slot in slots]
         try:
-            answers = list(contender.policy.predict(stack([observations[slot] for slot in slots]), turns))
+            batch = stack([stack(history) if len(history) > 1 else history[0] for history in histories])
+            answers = list(contender.policy.predict(batch, turns))
             if len(answers) != len(slots):
                 raise InputError(f"It gave {len(answers)} answers for a batch of {len(slots)}.")
         except Exception as error:

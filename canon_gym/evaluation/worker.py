@@ -36,11 +36,17 @@ class Job:
     cameras: tuple[str, ...]
     image_size: int
     channels: tuple[str, ...]
-    """What to draw whenever the actions at hand run out. No other frame is drawn."""
+    """What to draw at the last `observed_frames` steps before the actions at hand run out. No other frame is drawn."""
     expert: bool
+    observed_frames: int = 1
 
     def make_env(self) -> TaskEnv:
         return TaskEnv(self.task, channels=(), renderer=self.renderer, cameras=self.cameras, image_size=self.image_size)
+
+
+class Sight(NamedTuple):
+    state: np.ndarray
+    frame: Frame
 
 
 class Report(NamedTuple):
@@ -49,8 +55,8 @@ class Report(NamedTuple):
     stage: Stage
     over: bool
     action_size: int
-    state: np.ndarray
-    frame: Frame
+    sights: list[Sight]
+    """Of consecutive steps, up to the present one, unless the episode is over."""
     actions: np.ndarray | None
     """All of the episode's, once it is over."""
 
@@ -67,22 +73,27 @@ class _Slot:
             self._env: TaskEnv = job.make_env()
             self._built_for = wanted
         observation, info = self._env.reset(seed=job.seed, options={"shifts": job.shifts})
-        self._job, self._hash, self._state, self._stage = job, info["init_hash"], observation["state"], Stage.NONE
+        self._job, self._hash, self._stage = job, info["init_hash"], Stage.NONE
         self._actions: list[np.ndarray] = []
-        return self.act(self._env.expert_action() for _ in range(job.horizon * job.expert))
+        if job.expert:
+            return self.act((self._env.expert_action() for _ in range(job.horizon)), job.horizon)
+        return self._report([Sight(observation["state"], self._env.capture(job.channels))], over=False)
 
-    def act(self, actions: Iterable[np.ndarray]) -> Report:
-        over = False
-        for action in actions:
+    def act(self, actions: Iterable[np.ndarray], count: int) -> Report:
+        sights = []
+        for index, action in enumerate(actions):
             observation, _, success, _, _ = self._env.step(action)
             self._actions.append(action)
-            self._state = observation["state"]
             self._stage = Stage.DONE if success else max(self._stage, self._env.simulator.stage())
-            if over := success or len(self._actions) == self._job.horizon:
-                break
-        frame, played = ({}, np.array(self._actions)) if over else (self._env.capture(self._job.channels), None)
-        (size,) = self._env.action_space.shape
-        return Report(self._hash, len(self._actions), self._stage, over, size, self._state, frame, played)
+            if success or len(self._actions) == self._job.horizon:
+                return self._report([], over=True)
+            if count - index <= self._job.observed_frames:
+                sights.append(Sight(observation["state"], self._env.capture(self._job.channels)))
+        return self._report(sights, over=False)
+
+    def _report(self, sights: list[Sight], over: bool) -> Report:
+        (size,), played = self._env.action_space.shape, np.array(self._actions) if over else None
+        return Report(self._hash, len(self._actions), self._stage, over, size, sights, played)
 
 
 def main() -> None:
@@ -105,7 +116,7 @@ def main() -> None:
         try:
             index, command = pickle.loads(commands.get())
             slot = slots.setdefault(index, _Slot())
-            reply = slot.start(command) if isinstance(command, Job) else slot.act(command)
+            reply = slot.start(command) if isinstance(command, Job) else slot.act(command, len(command))
         except CanonError as error:
             reply = error
         except Exception as error:

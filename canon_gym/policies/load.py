@@ -1,29 +1,42 @@
 """What `--policy` may name."""
 
+import json
 import os
 import pkgutil
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
-from canon_gym.errors import InputError, one_of
+from canon_gym.errors import InputError, SetupError, one_of, require
 from canon_gym.files import BUNDLED
-from canon_gym.policies.policy import Expert, Policy
+from canon_gym.policies import settings
+from canon_gym.policies.policy import Expert, Policy, check_scene
 from canon_gym.policies.user import UserPolicy, from_factory
 
 TIMEOUT = 60.0
-
-_KINDS = {"flow-policy": "canon_gym.policies.flow:FlowPolicy"}
-"""A checkpoint's kind, and the class that is built as `Class(checkpoint, device)`."""
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def bundled_policies(task: Task) -> list[str]:
-    return sorted(folder.name for folder in (BUNDLED / task.scene).glob("fmp-*"))
+    return sorted(config.parent.name for config in (BUNDLED / task.scene).glob("fmp-*/config.json"))
+
+
+def is_checkpoint(spec: Any) -> bool:
+    """Whether `spec` names weights, which are checked against each task, rather than code or a server."""
+    if not isinstance(spec, str | os.PathLike):
+        return False
+    name = _split(str(spec))[0]
+    return name.startswith("bundled:") or Path(name).expanduser().exists() or _on_hub(name)
 
 
 def load_policy(spec: Any, task: Task | str | None = None, device: str = "cpu", timeout: float = TIMEOUT) -> Policy:
-    """`spec` is "expert", "bundled:NAME", a checkpoint folder, "module:factory", "ws://host:port" or an object."""
+    """`spec` is "expert", "bundled:NAME", a folder, a hub name, "module:factory", "ws://host:port" or an object.
+
+    Weights may be followed by options: "?NAME=VALUE&NAME=VALUE".
+    """
     task = lookup(task)[0] if isinstance(task, str) else task
     if not isinstance(spec, str | os.PathLike):
         return spec if isinstance(spec, Policy) else UserPolicy(spec)
@@ -34,27 +47,51 @@ def load_policy(spec: Any, task: Task | str | None = None, device: str = "cpu", 
         from canon_gym.policies.remote import RemotePolicy
 
         return RemotePolicy(spec, timeout)
-    if spec.startswith("bundled:"):
-        if task is None or not (names := bundled_policies(task)):
-            raise InputError(f"{spec} needs a task that has bundled policies; `canon-gym list` shows them.")
-        name = one_of(f"bundled policy of {task.name}", spec.removeprefix("bundled:"), names)
-        return _from_checkpoint(BUNDLED / task.scene / name, task, device)
-    if (folder := Path(spec).expanduser()).exists():
-        return _from_checkpoint(folder, task, device)
+    if is_checkpoint(spec):
+        name, options = _split(spec)
+        return _from_weights(name, task, device, settings.parse(options))
     if ":" in spec:
         return from_factory(spec)
     raise InputError(
-        f"Unknown policy {spec!r}. Valid: expert, bundled:NAME, a checkpoint folder, module:factory, ws://host:port."
+        f"Unknown policy {spec!r}. Valid: expert, bundled:NAME, a checkpoint folder, the hub name of a LeRobot "
+        "checkpoint, module:factory, ws://host:port."
     )
 
 
-def _from_checkpoint(folder: Path, task: Task | None, device: str) -> Policy:
-    from canon_gym.learning.checkpoint import Checkpoint
+def _split(spec: str) -> tuple[str, list[str]]:
+    name, _, options = spec.partition("?")
+    return (spec, []) if not options or Path(spec).expanduser().exists() else (name, options.split("&"))
 
-    checkpoint = Checkpoint.open(folder, *_KINDS)
-    if task is not None and checkpoint["scene"] != task.scene:
-        raise InputError(
-            f"{folder} was trained on the scene {checkpoint['scene']!r}, and {task.name} is {task.scene!r}. "
-            f"Train a policy on demonstrations of {task.env_id('ID')}."
-        )
-    return pkgutil.resolve_name(_KINDS[checkpoint["kind"]])(checkpoint, device)
+
+def _on_hub(name: str) -> bool:
+    """`weights/typo` beside a folder `weights` is a mistake, not a download."""
+    return bool(_HUB_NAME.fullmatch(name)) and not any(Path(name).parent.glob("*/config.json"))
+
+
+def _from_weights(name: str, task: Task | None, device: str, options: Mapping[str, Any]) -> Policy:
+    folder = Path(name).expanduser()
+    if name.startswith("bundled:"):
+        if task is None or not (names := bundled_policies(task)):
+            raise InputError(f"{name} needs a task that has bundled policies; `canon-gym list` shows them.")
+        folder = BUNDLED / task.scene / one_of(f"bundled policy of {task.name}", name.removeprefix("bundled:"), names)
+    elif not folder.exists() or _is_lerobots(folder):
+        try:
+            require("lerobot", "lerobot")
+        except SetupError as error:
+            what = "a LeRobot checkpoint" if folder.exists() else "no folder here, so it is taken for a hub name"
+            raise SetupError(f"{name} is {what}. {error}") from error
+        return pkgutil.resolve_name("canon_gym.policies.lerobot_policy:LeRobotPolicy")(name, task, device, options)
+
+    from canon_gym.learning.checkpoint import Checkpoint
+    from canon_gym.policies.trained import NETWORKS, TrainedPolicy
+
+    checkpoint = Checkpoint.open(folder, *NETWORKS)
+    check_scene(str(folder), checkpoint["scene"], task)
+    return TrainedPolicy(checkpoint, device, options)
+
+
+def _is_lerobots(folder: Path) -> bool:
+    try:
+        return "type" in json.loads((folder / "config.json").read_bytes())
+    except (OSError, ValueError, TypeError):
+        return (folder / "policy_preprocessor.json").exists()

@@ -14,7 +14,8 @@ from canon_gym.policies import wire
 from canon_gym.policies.policy import Policy, Turn
 
 METADATA_KEY = "canon_gym"
-"""Under this key of its greeting, a server may give `inputs`, `about` and `blind`, as in `Policy`."""
+SHARED = ("inputs", "about", "blind", "observed_frames", "sizes", "needs_view", "max_slots")
+"""The fields of `Policy` that a server may give in its greeting, under `METADATA_KEY`."""
 MAX_MESSAGE_BYTES = 2**27
 
 _QUIET = logging.Logger("canon_gym.remote", logging.CRITICAL)
@@ -39,8 +40,7 @@ class RemotePolicy(Policy):
             self.about = {"unreachable": str(self._give_up(error))}
             return
         if ours:
-            self.inputs, self.about, self.blind = ours.get("inputs", {}), ours.get("about", {}), bool(ours.get("blind"))
-            self.max_slots = None
+            vars(self).update({"max_slots": None} | {key: ours[key] for key in SHARED if key in ours})
 
     def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[Any]:
         requests = (

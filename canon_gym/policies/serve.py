@@ -13,7 +13,7 @@ from websockets.sync.server import Server, ServerConnection, serve
 from canon_gym.errors import InputError, SetupError
 from canon_gym.policies import wire
 from canon_gym.policies.policy import Policy, Turn
-from canon_gym.policies.remote import MAX_MESSAGE_BYTES, METADATA_KEY
+from canon_gym.policies.remote import MAX_MESSAGE_BYTES, METADATA_KEY, SHARED
 
 
 def policy_server(policy: Policy, host: str = "127.0.0.1", port: int = 8000) -> Server:
@@ -21,7 +21,7 @@ def policy_server(policy: Policy, host: str = "127.0.0.1", port: int = 8000) -> 
 
     Their `seed` and `step` decide the policy's noise; without them, the count of requests does.
     """
-    greeting = wire.pack({METADATA_KEY: {"inputs": policy.inputs, "about": policy.about, "blind": policy.blind}})
+    greeting = wire.pack({METADATA_KEY: {key: getattr(policy, key) for key in SHARED}})
     busy = threading.Lock()
 
     def answer(request: dict[str, Any], number: int) -> dict[str, np.ndarray]:

@@ -1,94 +1,128 @@
-"""Train the compact Flow Matching Policy on demonstrations, seen through any view."""
+"""Train a policy on demonstrations, seen through any view."""
 
-from dataclasses import asdict
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, asdict, dataclass, fields
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from canon_gym.datasets.robomimic import Dataset
-from canon_gym.envs.tasks import lookup
-from canon_gym.errors import InputError
+from canon_gym.errors import InputError, one_of, require
 from canon_gym.files import refuse_existing
-from canon_gym.frames import from_observation
 from canon_gym.learning import checkpoint
 from canon_gym.learning.loop import Budget, fit
 from canon_gym.learning.runtime import pick_device, seeded
-from canon_gym.perception.canonicalizer import Canonicalizer
-from canon_gym.policies.flow import KIND, FlowNetwork, Shape
-from canon_gym.progress import track
+from canon_gym.learning.workspace import Workspace, workspace
+from canon_gym.policies.examples import Demonstrations, Examples
+from canon_gym.policies.settings import checked
+from canon_gym.policies.trained import NETWORKS
 
 BUDGET = Budget(steps=3000, batch_size=64, learning_rate=2e-3)
-MAX_PICTURE_BYTES = 8 * 2**30
-"""Pictures are held in memory. This is 200,000 steps of two 84 px cameras."""
+
+
+@dataclass(frozen=True)
+class Training:
+    """What `train_policy` hands to a preset's trainer."""
+
+    source: Demonstrations
+    out: Path
+    settings: Mapping[str, Any]
+    budget: Budget
+    device: torch.device
+    space: Workspace
+    record: dict[str, Any]
+    """For the checkpoint: its scene, inputs and training."""
+    logs: Path | None
+
+    def fit(self, module: torch.nn.Module, loss: Callable[[], torch.Tensor], **options: Any) -> float:
+        name = f"Training {self.out.name}"
+        return fit(module, loss, self.budget, name, resume=self.space.snapshot, logs=self.logs, **options)
+
+
+def _train_network(kind: str, fixed: Mapping[str, Any], options: Mapping[str, Any], run: Training) -> float:
+    (shape_type, network_type), source = NETWORKS[kind], run.source
+    defaults = {field.name: field.default for field in fields(shape_type) if field.default is not MISSING}
+    sizes = (len(source.cameras), source.channels, source.states.shape[1], source.actions.shape[1])
+    shape = shape_type(*sizes, **fixed, **checked(run.settings, defaults))
+    network = network_type(shape).to(run.device, memory_format=torch.channels_last)
+    examples = Examples(source, run.space, run.device)
+    network.state_scale.measure(examples.states)
+    network.action_scale.measure(examples.actions)
+
+    def loss() -> torch.Tensor:
+        rows = examples.draw(run.budget.batch_size)
+        batch = examples.observations(rows, shape.frames)
+        images = [batch[f"{camera}_image"] for camera in source.cameras]
+        return network.loss(images, batch["state"], examples.chunks(rows, shape.chunk))
+
+    final = run.fit(network, loss, **{"cuda_graph": examples.on_device, **options})
+    action_range = [source.actions.min(axis=0).tolist(), source.actions.max(axis=0).tolist()]
+    checkpoint.save(run.out, kind, {**run.record, "shape": asdict(shape), "action_range": action_range}, network)
+    return final
+
+
+def _train_smolvla(run: Training) -> float:
+    require("lerobot", "lerobot")
+    return pkgutil.resolve_name("canon_gym.policies.smolvla:fine_tune")(run)
+
+
+class Preset(NamedTuple):
+    train: Callable[[Training], float]
+    budget: Budget
+
+
+_FULL_SIZE = {"ema": 0.999, "mixed_precision": True, "cuda_graph": False}
+PRESETS = {
+    "compact": Preset(partial(_train_network, "flow-policy", {}, {}), BUDGET),
+    "fmp": Preset(partial(_train_network, "unet-policy", {"objective": "flow"}, _FULL_SIZE), Budget(30_000, 64, 2e-4)),
+    "diffusion": Preset(
+        partial(_train_network, "unet-policy", {"objective": "diffusion"}, _FULL_SIZE), Budget(30_000, 64, 2e-4)
+    ),
+    "smolvla": Preset(_train_smolvla, Budget(20_000, 64, 1e-4)),
+}
 
 
 def train_policy(
     data: Path,
     out: Path,
     *,
-    view: str = "l0",
-    masks: str = "learned",
-    depth: str = "learned",
+    preset: str = "compact",
+    settings: Mapping[str, Any] | None = None,
+    view: str | None = None,
+    masks: Any = "learned",
+    depth: Any = "learned",
     blind: bool = False,
+    recolour: bool = False,
     split: str | None = None,
-    budget: Budget = BUDGET,
+    budget: Budget | None = None,
     seed: int = 0,
     device: str = "auto",
+    logs: Path | None = None,
 ) -> float:
-    """Write a checkpoint folder for `--policy`, and return the final loss. A `blind` one sees only `state`."""
+    """Write a checkpoint folder for `--policy`, and return the final loss. The same call again resumes.
+
+    Args:
+        preset: A key of `PRESETS`.
+        settings: Changes to the preset's network; docs/training.md lists them.
+        view, masks, depth: As in `gym.make`. A file of canonical pictures has its own, which stand in for the defaults.
+        blind: See `state` alone.
+        recolour: Repaint the raw pictures at random, as in the segmenter's training.
+        logs: A folder for TensorBoard.
+    """
+    data, out = Path(data), Path(out)
     refuse_existing(out)
-    dataset, where = Dataset(data, split), pick_device(device)
-    about, (task, _) = dataset.about, lookup(dataset.about["env_id"])
-    cameras = [] if blind else about["cameras"]
-    eyes = Canonicalizer("rgb" if blind else view, masks, depth, cameras=cameras, task=task, device=str(where))
-    pictures, states, chunks = (torch.from_numpy(array).to(where) for array in _examples(dataset, eyes))
-    shape = Shape(len(cameras), eyes.view.channels, states.shape[1], chunks.shape[2])
-
-    def loss() -> torch.Tensor:
-        batch = torch.randint(len(states), (budget.batch_size,), device=where)
-        return network.loss([camera[batch] for camera in pictures], states[batch], chunks[batch])
-
-    with seeded(seed, where):
-        network = FlowNetwork(shape).to(where, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        network.state_scale.measure(states)
-        network.action_scale.measure(chunks[:, 0])
-        final = fit(network, loss, budget, f"Training {out.name}")
-
-    perception = eyes.describe()
-    inputs: dict[str, Any] = {key: perception[key] for key in ("view", "masks", "depth") if perception[key]}
-    inputs |= {key: about[key] for key in ("cameras", "image_size", "renderer")}
-    training = {
-        **{key: about[key] for key in ("env_id", "shifts", "versions")},
-        **{key: perception[key] for key in ("masks_sha256", "depth_sha256")},
-        "demonstrations": len(dataset.names),
-        "seed": seed,
-        **asdict(budget),
-    }
-    config = {"scene": task.scene, "inputs": inputs, "shape": asdict(shape), "training": training}
-    checkpoint.save(out, KIND, config, network)
-    return final
-
-
-def _examples(dataset: Dataset, eyes: Canonicalizer) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pictures (cameras, steps, H, W, C), states, and from each step on, the expert's next actions."""
-    size = dataset.about["image_size"]
-    shape = (len(eyes.cameras), dataset.steps, size, size, eyes.view.channels)
-    if np.prod(shape) > MAX_PICTURE_BYTES:
-        raise InputError(
-            f"The pictures of {dataset.path} need {np.prod(shape) / 2**30:.0f} GB, and training holds at most "
-            f"{MAX_PICTURE_BYTES // 2**30} GB. Collect fewer episodes or smaller pictures."
-        )
-    keys = [f"obs/{camera}_{channel}" for camera in eyes.cameras for channel in eyes.reads]
-    pictures, states, chunks, row = np.empty(shape, np.uint8), [], [], 0
-    for arrays in track(dataset.read([*keys, "obs/state", "expert_actions"]), "Reading", len(dataset.names)):
-        actions = arrays["expert_actions"]
-        if eyes.cameras:
-            frame = from_observation(arrays, [f"obs/{camera}" for camera in eyes.cameras], eyes.reads, axis=1)
-            pictures[:, row : row + len(actions)] = eyes(frame).swapaxes(0, 1)
-        ahead = np.arange(len(actions))[:, None] + np.arange(Shape.chunk)
-        chunks.append(actions[np.minimum(ahead, len(actions) - 1)])
-        states.append(arrays["obs/state"])
-        row += len(actions)
-    return pictures, np.concatenate(states, dtype=np.float32), np.concatenate(chunks, dtype=np.float32)
+    chosen, where, settings = PRESETS[one_of("preset", preset, PRESETS)], pick_device(device), dict(settings or {})
+    budget = budget or chosen.budget
+    if logs:
+        if Path(logs).resolve().is_relative_to(out.resolve()):
+            raise InputError(f"{out} appears only when it is whole, so the logs need a folder outside it.")
+        require("tensorboard", "policies")
+    source = Demonstrations(
+        data, split, view=view, masks=masks, depth=depth, blind=blind, recolour=recolour, device=str(where)
+    )
+    training = {**source.record, "preset": preset, "settings": settings, "seed": seed, **asdict(budget)}
+    record = {"scene": source.task.scene, "inputs": source.inputs, "training": training}
+    with workspace(out, {**source.inputs, **training, "blind": blind}) as space, seeded(seed, where):
+        return chosen.train(Training(source, out, settings, budget, where, space, record, logs))

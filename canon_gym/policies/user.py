@@ -28,7 +28,7 @@ class UserPolicy(Policy):
                 "predict_action_chunk(observation), or an instance of canon_gym.policies.policy.Policy."
             )
         declared = {key: value for key, kind in INPUTS.items() if isinstance(value := getattr(first, key, None), kind)}
-        super().__init__(inputs=declared)
+        super().__init__(inputs=declared, observed_frames=getattr(first, "observed_frames", 1))
         self._remembers, self._factory = hasattr(first, "reset"), factory
         self._first, self._spare = first, [first]
         self._players: dict[int, Any] = {}

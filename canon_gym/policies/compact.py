@@ -1,0 +1,78 @@
+"""The compact Flow Matching Policy: keypoints from each camera, and an MLP for the velocity field."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import nn
+
+from canon_gym.errors import whole_number
+from canon_gym.policies.network import ChunkNetwork, Guess, spatial_softmax
+from canon_gym.policies.objectives import Flow
+
+
+@dataclass(frozen=True)
+class CompactShape:
+    cameras: int
+    """0 for a blind policy."""
+    channels: int
+    state: int
+    action: int
+    chunk: int = 8
+    keypoints: int = 24
+    hidden: int = 256
+    ode_steps: int = 6
+
+    frames: ClassVar[int] = 1
+    draws: ClassVar[int] = 4
+
+    def __post_init__(self) -> None:
+        for name in ("chunk", "keypoints", "hidden"):
+            whole_number(name, getattr(self, name), 1, 4096)
+
+    @property
+    def played(self) -> int:
+        return self.chunk
+
+
+class _Keypoints(nn.Module):
+    """Three convolutions and a spatial softmax: (N, H, W, C) uint8 to (N, 2 * keypoints)."""
+
+    def __init__(self, channels: int, keypoints: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            *(nn.Conv2d(channels, 16, 4, 2, 1), nn.ReLU(inplace=True)),
+            *(nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU(inplace=True)),
+            nn.Conv2d(32, keypoints, 3, 1, 1),
+        )
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return spatial_softmax(self.layers(images.permute(0, 3, 1, 2) / 64 - 2))
+
+
+class CompactNetwork(ChunkNetwork):
+    def __init__(self, shape: CompactShape) -> None:
+        super().__init__(shape, Flow(shape.ode_steps))
+        hidden, flat = shape.hidden, shape.chunk * shape.action
+        self.eyes = nn.ModuleList(_Keypoints(shape.channels, shape.keypoints) for _ in range(shape.cameras))
+        self.condition = nn.Sequential(
+            nn.Linear(shape.cameras * shape.keypoints * 2 + shape.state, hidden),
+            nn.SiLU(),
+            nn.Linear(hidden, hidden),
+        )
+        self.embed = nn.Linear(flat + 1, hidden)
+        self.blocks = nn.ModuleList(nn.Sequential(nn.SiLU(), nn.Linear(hidden, hidden)) for _ in range(2))
+        self.head = nn.Sequential(nn.SiLU(), nn.Linear(hidden, flat))
+
+    def guesser(self, images: Sequence[torch.Tensor], state: torch.Tensor) -> Guess:
+        points = [eye(image) for eye, image in zip(self.eyes, images, strict=True)]
+        condition = self.condition(torch.cat([*points, self.state_scale(state)], dim=1))
+
+        def guess(x: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
+            hidden = self.embed(torch.cat([x.flatten(2), 4 * time.flatten(2) - 2], dim=-1)) + condition
+            for block in self.blocks:
+                hidden = hidden + block(hidden)
+            return self.head(hidden).view_as(x)
+
+        return guess

@@ -1,0 +1,163 @@
+"""What a policy learns from: demonstrations in its view, drawn in batches from a cache on disk."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from canon_gym.datasets.robomimic import Dataset
+from canon_gym.envs.tasks import lookup
+from canon_gym.errors import InputError
+from canon_gym.frames import from_observation
+from canon_gym.learning.workspace import Workspace
+from canon_gym.perception.augment import REGIONS, augment
+from canon_gym.perception.canonicalizer import Canonicalizer
+from canon_gym.progress import track
+from canon_gym.views import VIEWS
+
+_PERCEPTION = ("view", "masks", "depth")
+_GPU_SHARE = 0.25
+"""Pictures that fit in this share of a GPU's free memory are copied there."""
+
+
+class Demonstrations:
+    """A dataset through a view. `inputs` and `record` are for the checkpoint; no picture is read yet."""
+
+    def __init__(
+        self,
+        data: Path,
+        split: str | None = None,
+        *,
+        view: str | None = None,
+        masks: Any = "learned",
+        depth: Any = "learned",
+        blind: bool = False,
+        recolour: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self.dataset = dataset = Dataset(data, split)
+        about, self.recolour = dataset.about, recolour
+        self.task, self.cameras = lookup(about["env_id"])[0], [] if blind else list(about["cameras"])
+        canonical = not blind and about.get("view", "rgb") != "rgb"
+        self._eyes = Canonicalizer(
+            "rgb" if blind or canonical else view or "l0", masks, depth,
+            cameras=self.cameras, task=self.task, device=device,
+        )  # fmt: skip
+        perception = about if canonical else self._eyes.describe()
+        for key, wanted in zip(_PERCEPTION, (view, masks, depth), strict=True):
+            if canonical and wanted not in (None, "learned") and about.get(key) not in (None, wanted):
+                raise InputError(
+                    f"The pictures of {data} are already drawn with {key}={about[key]!r}, not {wanted!r}. Leave "
+                    f"{key} out, or train on the raw file."
+                )
+        if recolour and (blind or perception["view"] != "rgb"):
+            raise InputError("Recolouring is for raw pictures. Use it with the view rgb, on a file that holds them.")
+        self.channels = VIEWS[perception["view"]].channels
+        self.inputs: dict[str, Any] = {key: perception[key] for key in _PERCEPTION if perception.get(key)}
+        self.inputs |= {key: about[key] for key in ("cameras", "image_size", "renderer", "controller") if key in about}
+
+        target = "expert_actions" if _holds(dataset, "expert_actions") else "actions"
+        episodes = list(dataset.read(["obs/state", target]))
+        self.lengths = np.array([len(episode[target]) for episode in episodes])
+        self.states, self.actions = (
+            np.concatenate([episode[key] for episode in episodes], dtype=np.float32) for key in ("obs/state", target)
+        )
+        if not len(self.states) == len(self.actions) == dataset.steps:
+            raise InputError(f"{data} does not have one obs/state and one of {target} for each step. Make it again.")
+        if not (np.isfinite(self.states).all() and np.isfinite(self.actions).all()):
+            raise InputError(f"{data} has NaN or inf in obs/state or {target}. Leave those demonstrations out.")
+        with data.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        self.record = {
+            **{key: about.get(key) for key in ("env_id", "shifts", "versions")},
+            **{key: perception.get(key) for key in ("masks_sha256", "depth_sha256")},
+            "data_sha256": digest,
+            "split": split,
+            "demonstrations": len(dataset.names),
+            "recolour": recolour,
+        }
+
+    def pictures(self) -> Iterator[np.ndarray]:
+        """Each demonstration's, (steps, cameras, H, W, C)."""
+        return (self._eyes.episode(frame) for frame in self._frames(self._eyes.reads))
+
+    def labels(self) -> Iterator[np.ndarray]:
+        return (frame["labels"] for frame in self._frames(("labels",)))
+
+    def _frames(self, channels: tuple[str, ...]) -> Iterator[dict[str, np.ndarray]]:
+        cameras, size = [f"obs/{camera}" for camera in self.cameras], self.inputs["image_size"]
+        read = self.dataset.read([f"{camera}_{channel}" for camera in cameras for channel in channels])
+        for name, steps, arrays in zip(
+            self.dataset.names, self.lengths.tolist(), track(read, "Reading", len(self.lengths)), strict=True
+        ):
+            for key, values in arrays.items():
+                if values.shape[:3] != (steps, size, size):
+                    raise InputError(
+                        f"data/{name}/{key} of {self.dataset.path} has shape {values.shape}, not {steps} pictures "
+                        f"of {size} px. Make the file again."
+                    )
+            yield from_observation(arrays, cameras, channels, axis=1)
+
+
+def _holds(dataset: Dataset, key: str) -> bool:
+    try:
+        return bool(next(dataset.read([key])))
+    except InputError:
+        return False
+
+
+class Examples:
+    """Row i is step i of the demonstrations, laid end to end."""
+
+    def __init__(self, source: Demonstrations, space: Workspace, device: torch.device) -> None:
+        self._cameras, self._device = source.cameras, device
+        ends = source.lengths.cumsum()
+        self.states, self.actions, self._first, self._last = (
+            torch.from_numpy(values).to(device)
+            for values in (
+                source.states, source.actions, *np.repeat([ends - source.lengths, ends - 1], source.lengths, axis=1)
+            )
+        )  # fmt: skip
+        self._pictures = self._placed(space.array("pictures", len(self), source.pictures())) if self._cameras else None
+        self._labels = self._placed(space.array("labels", len(self), source.labels())) if source.recolour else None
+        self.on_device = self._labels is None and (self._pictures is None or self._pictures.device.type == device.type)
+        """Whether a batch is made without the host, as a CUDA graph needs."""
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def _placed(self, array: np.ndarray) -> torch.Tensor:
+        fits = self._device.type == "cuda" and array.nbytes < _GPU_SHARE * torch.cuda.mem_get_info(self._device)[0]
+        return torch.from_numpy(array).to(self._device if fits else "cpu")
+
+    def draw(self, count: int) -> torch.Tensor:
+        return torch.randint(len(self), (count,), device=self._device)
+
+    def observations(self, rows: torch.Tensor, frames: int = 1) -> dict[str, torch.Tensor]:
+        """The batch that the evaluator would give a policy with that many `observed_frames`."""
+        steps = (rows[:, None] + torch.arange(1 - frames, 1, device=self._device)).maximum(self._first[rows, None])
+        batch = {"state": self.states[steps]}
+        if self._pictures is not None:
+            pictures = self._pictures[steps.to(self._pictures.device)].to(self._device)
+            if self._labels is not None:
+                pictures = _recoloured(pictures, self._labels[steps.to(self._labels.device)].to(self._device))
+            batch |= {f"{camera}_image": pictures[:, :, index] for index, camera in enumerate(self._cameras)}
+        return batch if frames > 1 else {key: values[:, 0] for key, values in batch.items()}
+
+    def chunks(self, rows: torch.Tensor, length: int) -> torch.Tensor:
+        """(N, length, action): the actions from each row on. A demonstration's last one is held."""
+        return self.actions[(rows[:, None] + torch.arange(length, device=self._device)).minimum(self._last[rows, None])]
+
+
+def _recoloured(pictures: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """(N, ..., W, 3) uint8. An example's frames and cameras go through as one tall picture, so they change alike."""
+    labels = labels.flatten(1, -2)
+    background, *others, _ = (sum(labels == int(part) for part in region) for region in REGIONS)
+    # A dataset's labels do not tell the tabletop from the room, so all the background is repainted as the table.
+    coverage = torch.stack([background * 0, *others, background], dim=1).float()  # type: ignore[list-item]
+    with torch.autocast(pictures.device.type, enabled=False):
+        painted = augment(pictures.flatten(1, -3).permute(0, 3, 1, 2) / 255, coverage)
+    return (painted * 255).round().byte().permute(0, 2, 3, 1).reshape(pictures.shape)

@@ -1,0 +1,151 @@
+"""A LeRobot checkpoint as a `Policy`, run by LeRobot's own model and processors."""
+
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+from lerobot.processor import RenameObservationsProcessorStep
+from lerobot.utils.constants import ACTION, OBS_IMAGES, OBS_STATE
+
+from canon_gym.envs.task import Task
+from canon_gym.errors import InputError, one_of, whole_number
+from canon_gym.learning.runtime import pick_device, seeded
+from canon_gym.policies import lerobot_checkpoint as files
+from canon_gym.policies.policy import Policy, Turn, check_batch, check_scene, noise_for
+from canon_gym.seeding import Stream, stream
+
+_STATE, _UNUSED = "state", "none"
+_TUNABLE = ("n_action_steps", "num_steps")
+
+
+def to_lerobot(batch: Mapping[str, torch.Tensor], sources: Mapping[str, str], instructions: list[str]) -> dict:
+    """`sources` gives our key for each of LeRobot's, whose pictures are (N, 3, H, W) from 0 to 1."""
+    features = {
+        feature: batch[key].float() if key == _STATE else batch[key].permute(0, 3, 1, 2) / 255
+        for feature, key in sources.items()
+    }
+    return {**features, "task": instructions}
+
+
+class LeRobotPolicy(Policy):
+    """SmolVLA has no memory, and runs in batches. Any other kind is stepped as `lerobot-eval` does, one at a time."""
+
+    def __init__(self, name: str, task: Task | None, device: str, options: Mapping[str, Any]) -> None:
+        folder, self._device = files.locate(name), pick_device(device)
+        record, config = files.read_record(folder), files.read_config(folder, str(self._device))
+        self._batched = config.type == "smolvla"
+        if record:
+            check_scene(name, record["scene"], task)
+        if not config.input_features or config.action_feature is None:
+            raise InputError(f"{name} does not say what it reads and what it gives. Fine-tune it first.")
+        tunable = [key for key in _TUNABLE if self._batched]
+        for key, value in options.items():
+            one_of(f"option of {name}", key, [*tunable, *([] if record else ["image_size", *config.input_features])])
+            if key in tunable:
+                setattr(config, key, whole_number(key, value, 1, config.chunk_size if key == "n_action_steps" else 100))
+
+        self._before, self._after = files.read_processors(folder, config)
+        known = record["inputs"]["cameras"] if record else task.cameras if task else None
+        self._sources = _sources(name, config, self._take_renames(), known, options)
+        shapes = {key: files.measured_shape(folder, config, self._before, key) for key in self._sources}
+        cameras = [key.removesuffix("_image") for key in self._sources.values() if key != _STATE]
+        inputs = record["inputs"] if record else {"cameras": cameras} if cameras else {}
+        if cameras and not record:
+            inputs["image_size"] = _image_size(name, config, shapes, options)
+        sizes = {key: shapes[feature][0] for feature, key in self._sources.items() if key == _STATE}
+        super().__init__(
+            inputs=inputs,
+            about={
+                "sha256": files.sha256(folder),
+                "lerobot": version("lerobot"),
+                "type": config.type,
+                "features": self._sources,
+                "training": record and record["training"],
+                "options": dict(options),
+            },
+            blind=not cameras,
+            max_slots=None if self._batched else 1,
+            sizes={**sizes, "action": files.measured_shape(folder, config, self._after, ACTION)[0]},
+            needs_view=bool(cameras) and not record,
+        )
+        with seeded(0):
+            self._model = files.read_model(folder, config)
+        if self._batched and self._device.type == "cpu":
+            self._model.float()  # Most CPUs only emulate bfloat16.
+
+    def _take_renames(self) -> dict[str, str]:
+        """For each feature that the processor renames, its name in the training data. We feed the features' own."""
+        renames: dict[str, str] = {}
+        for step in self._before.steps:
+            if isinstance(step, RenameObservationsProcessorStep):
+                renames |= {new: old for old, new in step.rename_map.items()}
+                step.rename_map = {}
+        return renames
+
+    @torch.no_grad()
+    def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[np.ndarray]:
+        size, config = self.inputs.get("image_size", 0), self._model.config
+        wanted = {key: (self.sizes[key],) if key == _STATE else (size, size, 3) for key in self._sources.values()}
+        check_batch(batch, wanted)
+        tensors = {key: torch.from_numpy(np.array(batch[key])) for key in wanted}
+        features = to_lerobot(tensors, self._sources, [turn.instruction for turn in turns])
+        if self._batched:
+            noise = torch.from_numpy(noise_for(turns, (config.chunk_size, config.max_action_dim)))
+            actions = self._model.predict_action_chunk(self._before(features), noise=noise)[:, : config.n_action_steps]
+        else:
+            (turn,) = turns
+            if turn.step == 0:
+                for part in (self._model, self._before, self._after):
+                    part.reset()
+            with seeded(int(stream(turn.seed, Stream.POLICY, turn.step).integers(2**32)), self._device):
+                actions = self._model.select_action(self._before(features))
+        return list(self._after(actions).float().cpu().numpy())
+
+
+def _sources(
+    name: str, config: Any, renames: Mapping[str, str], cameras: Sequence[str] | None, options: Mapping[str, Any]
+) -> dict[str, str]:
+    """Our key for each of its features. Nothing is matched by order or by likeness."""
+    sources = {}
+    for feature in config.input_features:
+        own, picture = renames.get(feature, feature), feature in config.image_features
+        camera = own.removeprefix(f"{OBS_IMAGES}.")
+        if feature in options:
+            source = str(options[feature])
+        elif picture and camera.startswith("empty_camera_"):
+            source = _UNUSED
+        elif picture and camera != own and (cameras is None or camera.removesuffix("_image") in cameras):
+            source = camera
+        elif not picture and own == OBS_STATE:
+            source = _STATE
+        else:
+            example = (cameras[0] if cameras else "CAMERA") if picture else _STATE
+            raise InputError(
+                f"{name} reads {feature}, and nothing here has that name. Say what to feed it, as in "
+                f"'{name}?{feature}={example}'. Its features: {', '.join(config.input_features)}. The task's cameras: "
+                f"{', '.join(cameras or ['unknown'])}."
+            )
+        if picture and source == _UNUSED:
+            if config.type != "smolvla":
+                raise InputError(f"{name} needs a picture for {feature}. Only SmolVLA can leave a camera out.")
+        elif picture:
+            sources[feature] = f"{source.removesuffix('_image')}_image"
+        else:
+            sources[feature] = one_of(f"source for {feature} of {name}", source, [_STATE])
+    taken = list(sources.values())
+    if len(set(taken)) < len(taken) or (config.image_features and set(taken) <= {_STATE}):
+        raise InputError(f"Each feature of {name} needs a source of its own, and one a camera; not {sources}.")
+    return sources
+
+
+def _image_size(name: str, config: Any, features: Mapping[str, tuple[int, ...]], options: Mapping[str, Any]) -> int:
+    shapes = [shape for feature, shape in features.items() if feature in config.image_features]
+    size, resizes = shapes[0][-1], config.type == "smolvla" and config.resize_imgs_with_padding is not None
+    if resizes and "image_size" in options:
+        return options["image_size"]
+    if set(shapes) != {(3, size, size)} or options.get("image_size", size) != size:
+        cure = f"Choose the size to draw, as in '{name}?image_size=256'." if resizes else "Train it on such pictures."
+        raise InputError(f"{name} reads pictures of shape {shapes}, and ours are square, of one size. {cure}")
+    return size

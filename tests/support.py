@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import json
+import lzma
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,13 @@ def expert_episode(env, seed):
 
 def same(first, second):
     return first.keys() == second.keys() and all(np.array_equal(first[key], second[key]) for key in first)
+
+
+def recorded_by_1_4(kind, folder):
+    """Two Lift demonstrations that robosuite 1.4.1 recorded, with "delta" or "absolute" actions."""
+    path = folder / f"{kind}.hdf5"
+    path.write_bytes(lzma.decompress((ROOT / f"tests/data/lift-1.4.1-{kind}.hdf5.xz").read_bytes()))
+    return path
 
 
 def stock_lift(ours=None, **keywords):

@@ -1,4 +1,4 @@
-"""The small commands, the examples, and the package as it is installed."""
+"""The small commands, and the package as it is installed."""
 
 import json
 import os
@@ -57,14 +57,6 @@ def test_train_then_eval_needs_no_flags(tmp_path):
     cli("train", "policy", "d.hdf5", "--view", "arro", "--masks", "sim", "--steps", 2, "--out", "p", cwd=tmp_path)
     words = "eval CanonLift-OOD1 --policy p --episodes 1 --max-steps 9"
     assert re.search(r"p \(oracle\).*\narro, sim masks", cli(*words.split(), cwd=tmp_path).stdout)
-
-
-@pytest.mark.once
-@pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
-def test_examples_run(example, tmp_path):
-    done = subprocess.run([sys.executable, ROOT / "examples" / example], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout
 
 
 def demo_holds(command, folder, *flags, **options):

@@ -49,13 +49,10 @@ class Control:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in changed.items()} or None
 
     def env_kwargs(self) -> dict[str, Any]:
-        """The nearest keywords of robosuite 1.5's `make`."""
+        """The keywords of robosuite 1.5's `make`. It ignores `version`, which is kept for `read_control`."""
         arm = {**_FIXED, **asdict(self), "ramp_ratio": 0.2, "gripper": {"type": "GRIP"}}
-        del arm["damping"], arm["control_freq"], arm["version"]
-        return {
-            "control_freq": self.control_freq,
-            "controller_configs": {"type": "BASIC", "body_parts": {"right": arm}},
-        }
+        rate = arm.pop("control_freq")
+        return {"control_freq": rate, "controller_configs": {"type": "BASIC", "body_parts": {"right": arm}}}
 
 
 def read_control(config: Mapping[str, Any] | None) -> Control:
@@ -65,7 +62,7 @@ def read_control(config: Mapping[str, Any] | None) -> Control:
     """
     given = _arm_settings({} if config is None else config)
     for key, only in _FIXED.items():
-        if (value := given.pop(key, only)) != only:
+        if not np.array_equal(value := given.pop(key, only), only):
             _refuse(key, value, repr(only))
     gripper = {"type": "GRIP", "use_action_scaling": True}
     if gripper | _mapping(given.get("gripper", {})) != gripper:

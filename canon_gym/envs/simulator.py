@@ -8,6 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from gymnasium.spaces import Box
 
+from canon_gym.envs.robosuite.control import Control
 from canon_gym.frames import Frame
 from canon_gym.ood_variants import Scene
 
@@ -74,6 +75,29 @@ class Simulator(Protocol):
         """What a dataset must keep with this episode to rebuild its scene."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Robosuite(Protocol):
+    """A simulator that also takes robosuite's controller settings and stored states."""
+
+    controller: Any
+    """A `PandaController`."""
+
+    def configure(self, control: Control) -> None:
+        """Change the controller, before an episode."""
+
+    def load(self, model_file: str, state: np.ndarray) -> None:
+        """Like `reset`, into a stored episode's scene and first `snapshot`. A scene that is not this one is refused."""
+
+    def restore(self, state: np.ndarray) -> bool:
+        """Take on a `snapshot`, and say whether the task is done in it."""
+
+    def fingers(self) -> np.ndarray:
+        """The two fingers' joints, in metres."""
+
+    def object_observation(self) -> dict[str, np.ndarray]:
+        """robomimic's `object`, if the task has one. It is for datasets, and in no live observation."""
 
 
 @runtime_checkable

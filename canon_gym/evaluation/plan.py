@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from canon_gym.envs.task import Task
-from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES, camera_names
+from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES, PROPRIO, camera_names, controller_changes
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.ood_variants import Shift, as_shifts, describe, has_clutter, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer
-from canon_gym.policies.load import load_policy
+from canon_gym.policies.load import is_checkpoint, load_policy
 from canon_gym.policies.policy import Expert, Policy
 from canon_gym.seeding import EVALUATION_SEEDS
 
@@ -46,13 +46,16 @@ class Episode(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Contender:
-    """A policy on a task, with all that decides what it sees."""
+    """A policy on a task, with all that decides what it sees and how it acts."""
 
     task: Task
     policy: Policy
     eyes: Canonicalizer
     renderer: str
     image_size: int
+    controller: dict[str, Any] | None = None
+    """How the controller that it was trained with differs from the default."""
+    proprio: str = "state"
 
     @property
     def oracle(self) -> bool:
@@ -63,7 +66,10 @@ class Contender:
         if self.policy.blind:
             seen["view"] = "true state" if isinstance(self.policy, Expert) else "blind"
         camera = {"cameras": self.eyes.cameras, "image_size": self.image_size, "renderer": self.renderer}
-        return {**self.policy.about, **seen, **camera, "versions": self.task.versions()}
+        # Defaults are left out, so that a run recorded without these keys still resumes.
+        robot: dict[str, Any] = {"controller": self.controller} if self.controller else {}
+        robot |= {"proprio": self.proprio} if self.proprio != "state" else {}
+        return {**self.policy.about, **seen, **camera, **robot, "versions": self.task.versions()}
 
 
 class Plan:
@@ -101,12 +107,14 @@ class Plan:
     def _policy(self, name: str, task: Task) -> Policy:
         """A user's policy is loaded once, whatever the number of tasks, so that its slots are counted once."""
         spec = self.request.policies[name]
-        ours = isinstance(spec, str | os.PathLike) and (str(spec).startswith("bundled:") or os.path.exists(spec))  # noqa: PTH110
-        earlier = [c.policy for (_, other), c in self.contenders.items() if other == name and not ours]
+        earlier = [c.policy for (_, other), c in self.contenders.items() if other == name and not is_checkpoint(spec)]
         return earlier[0] if earlier else load_policy(spec, task, self.request.device, self.request.timeout)
 
     def _check_inputs(self, policies: Mapping[str, Policy]) -> None:
         """These settings serve the policies that do not know their own. One that none can take is a mistake."""
+        for name, policy in policies.items():
+            if policy.needs_view and "view" not in self.request.inputs:
+                raise InputError(f"{name} does not record the view that it was trained on. Name it, as in --view rgb.")
         for key in _FIXED_BY_TRAINING:
             wanted = self.request.inputs.get(key)
             trained = {name: p.inputs.get(key, wanted) for name, p in policies.items() if not p.blind}
@@ -130,7 +138,9 @@ class Plan:
         )
         renderer = one_of("renderer", inputs.get("renderer", task.renderers[0]), task.renderers)
         size = whole_number("image_size", inputs.get("image_size", IMAGE_SIZE), *IMAGE_SIZES)
-        return Contender(task, policy, eyes, renderer, size)
+        proprio = one_of("proprio", policy.inputs.get("proprio", "state"), PROPRIO)
+        controller = controller_changes(task, policy.inputs.get("controller"))
+        return Contender(task, policy, eyes, renderer, size, controller, proprio)
 
     def horizon(self, task: str) -> int:
         return self.request.max_steps or self.tasks[task].horizon

@@ -10,6 +10,8 @@ __version__ = "0.1.0"
 # These load torch or a simulator, so they are imported on first use.
 _LAZY = {
     "Canonicalizer": "canon_gym.perception.canonicalizer",
+    "canonicalize": "canon_gym.datasets.canonicalize",
+    "score_perception": "canon_gym.evaluation.perception",
     "evaluate": "canon_gym.evaluation.run",
 }
 

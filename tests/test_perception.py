@@ -1,14 +1,17 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from masks import DEVELOPMENT, score
-from support import DEVELOPMENT_SEED, expert_episode
+from masks import DEVELOPMENT
+from support import DEVELOPMENT_SEED, cli, expert_episode
 
 from canon_gym import Canonicalizer
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
+from canon_gym.evaluation.perception import depth_errors, score_perception
 from canon_gym.frames import stack
 from canon_gym.learning.loop import Budget
 from canon_gym.perception.augment import _repaint
@@ -22,16 +25,20 @@ LIFT = TASKS["CanonLift"]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
-@pytest.mark.parametrize("name", DEVELOPMENT)
-def test_masks_hold_on_colours_that_no_preset_uses(name):
-    found = score(LIFT, DEVELOPMENT[name], episodes=2, seed=DEVELOPMENT_SEED)
-    assert found["robot"] >= 0.97
-    assert found["target"] >= 0.93
+def pooled_scores(variants, **keywords):
+    rows = score_perception("CanonLift-ID", "learned", variants=variants, seed=DEVELOPMENT_SEED, **keywords)["rows"]
+    return [row for row in rows if row["camera"] == "all"]
+
+
+def test_masks_hold_on_colours_that_no_preset_uses():
+    for found in pooled_scores(DEVELOPMENT, episodes=2):
+        assert found["iou_robot"] >= 0.97, found
+        assert found["iou_target"] >= 0.93, found
 
 
 def test_masks_hold_at_another_size():
-    found = score(LIFT, DEVELOPMENT["orange on purple"], episodes=1, seed=DEVELOPMENT_SEED, image_size=224)
-    assert min(found["robot"], found["target"]) >= 0.93
+    for found in pooled_scores({"shifted": DEVELOPMENT["orange on purple"]}, episodes=1, image_size=224):
+        assert min(found["iou_robot"], found["iou_target"]) >= 0.93
 
 
 @pytest.fixture
@@ -117,3 +124,21 @@ def test_a_trained_segmenter_learns_and_knows_its_camera(tmp_path, make, device)
     assert iou(overlaps(shown.astype(np.uint8), env.unwrapped.capture(["labels"])["labels"][0]))["robot"] > 0.5
     with pytest.raises(InputError, match=r"knows the cameras \['frontview'\]"):
         make(masks=tmp_path / "s")
+
+
+def test_score_reports_masks_depth_and_time(tmp_path):
+    done = cli("score", "CanonLift-ID", "--episodes", 1, "--seed", DEVELOPMENT_SEED, "--out", tmp_path / "scores.json")
+    found = json.loads((tmp_path / "scores.json").read_text())
+    pooled, scene, wrist = found["rows"]
+    assert (found["format"], found["masks"], found["oracle"]) == (1, "learned", False)
+    assert f"{pooled['iou_target']:.3f}" in done.stdout
+    assert 0.85 < scene["iou_target"] < pooled["iou_target"] < wrist["iou_target"] < 1
+    assert 0 < pooled["depth_error"] < 0.1
+    assert pooled["ms_per_frame"] > 0
+
+
+@given(st.floats(0.01, 100), st.integers(0, 100))
+def test_depth_errors_forgive_a_scale_and_not_a_disparity(scale, seed):
+    truth, labels = np.random.default_rng(seed).uniform(1, 2, (8, 8)), np.full((8, 8), 3)
+    assert max(errors.mean() for errors in depth_errors(scale * truth, truth, labels).values()) < 2e-3
+    assert min(errors.mean() for errors in depth_errors(scale / truth, truth, labels).values()) > 0.2

@@ -1,15 +1,21 @@
 """Options that several commands share."""
 
-from typing import Annotated
+import json
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Option
 
 from canon_gym.errors import InputError
 
-_SOURCES = "learned, sim (an oracle) or a checkpoint folder."
+MASKS = "learned, sim (an oracle), sam3, sam2 or a checkpoint folder."
+DEPTH = "learned, sim (an oracle), da3, a transformers depth model's name or a checkpoint folder."
 
-Masks = Annotated[str, Option(help=f"Where masks come from: {_SOURCES}")]
-Depth = Annotated[str, Option(help=f"Where depth comes from: {_SOURCES}")]
+Masks = Annotated[str, Option(help=f"Where masks come from: {MASKS}")]
+Depth = Annotated[str, Option(help=f"Where depth comes from: {DEPTH}")]
+Prompts = Annotated[
+    str | None, Option(help="For sam3 and sam2: the target's text, sim, JSON, or a .json file. [default: the task's]")
+]
 Cameras = Annotated[list[str] | None, Option("--camera", help="Repeat for each camera. [default: the task's]")]
 Renderer = Annotated[str | None, Option(help="fast or native. [default: the task's]")]
 Device = Annotated[str, Option(help="Where networks run: cpu, cuda or auto.")]
@@ -17,6 +23,15 @@ Groups = Annotated[
     list[str] | None,
     Option("--group", metavar="METHOD=POLICY,POLICY", help="Treat these policies as training seeds of one method."),
 ]
+
+
+def parse_prompts(text: str | None) -> Any:
+    if text is None or not ((in_file := text.lower().endswith(".json")) or text.lstrip(" '")[:1] in "{["):
+        return text
+    try:
+        return json.loads(Path(text).expanduser().read_bytes() if in_file else text)
+    except ValueError as error:
+        raise InputError(f"--prompts {text} is not JSON, which wants double quotes and no comments: {error}") from error
 
 
 def parse_groups(texts: list[str] | None) -> dict[str, list[str]]:

@@ -1,25 +1,21 @@
 """Augmentation of ID frames in picture space: no shifted scene is ever rendered for training."""
 
-from collections.abc import Sequence
-
 import torch
 from torch.nn import functional as F
 
 from canon_gym.frames import TABLE, Label
 
 REGIONS = ((Label.BACKGROUND,), (Label.ARM, Label.GRIPPER), (Label.TARGET,), (TABLE,))
-REPAINT = (0.3, 0.2, 0.85, 0.85)
+_REPAINT = (0.3, 0.2, 0.85, 0.85)
 """How often each region gets a new colour."""
-SPARE_TARGET = (0.3, 0.2, 0.1, 0.5)
-"""Among clutter, the target's colour is part of what tells it from the rest."""
 
 
-def augment(images: torch.Tensor, coverage: torch.Tensor, repaint: Sequence[float] = REPAINT) -> torch.Tensor:
+def augment(images: torch.Tensor, coverage: torch.Tensor) -> torch.Tensor:
     """`images` is (N, 3, H, W), and `coverage` (N, regions, H, W) each region's share of a pixel; both 0 to 1."""
-    return _spoil(_repaint(images.contiguous(), coverage.contiguous(), repaint))
+    return _spoil(_repaint(images.contiguous(), coverage.contiguous()))
 
 
-def _repaint(images: torch.Tensor, coverage: torch.Tensor, repaint: Sequence[float]) -> torch.Tensor:
+def _repaint(images: torch.Tensor, coverage: torch.Tensor) -> torch.Tensor:
     """Give regions new colours under their old shading.
 
     An edge pixel is a blend, so each region's part in it is taken from the pure pixels nearby and replaced
@@ -59,7 +55,7 @@ def _repaint(images: torch.Tensor, coverage: torch.Tensor, repaint: Sequence[flo
     new = pattern.mul_(colour).mul_(shading).add_(gloss).clamp_(0, 1)
 
     chances = uniform(0, 1)
-    chosen = torch.stack([chances[:, region] < chance for region, chance in enumerate(repaint)], dim=1)
+    chosen = torch.stack([chances[:, region] < chance for region, chance in enumerate(_REPAINT)], dim=1)
     # What the estimate of the old colours leaves unexplained is kept only where nothing is repainted.
     untouched = 1 - (share * chosen).sum(dim=1).ceil().clamp(max=1)
     blend = (share * torch.where(chosen, new, old)).sum(dim=1)

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from array_api_compat import array_namespace
 
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of
-from canon_gym.frames import Array, Frame, as_rgb, stack
+from canon_gym.frames import Array, Frame, as_rgb
 from canon_gym.perception.source import ORACLE, Source, Stream
 from canon_gym.perception.sources import check_choice, open_source
 from canon_gym.views import VIEWS, Palette
@@ -82,11 +83,9 @@ class Canonicalizer:
         They may be of any size, and grey, RGB or RGBA, in 8 or 16 bits.
         """
         named = pictures if isinstance(pictures, Mapping) else {self.cameras[0]: pictures}
-        seen = self.perceive_cameras(
-            {camera: {"image": as_rgb(each)} for camera, each in named.items()}, self._starting
-        )
-        self._starting = False
-        drawn = {camera: self.draw(frame) for camera, frame in seen.items()}
+        clip = {camera: {"image": as_rgb(picture)[None]} for camera, picture in named.items()}
+        seen, self._starting = self.perceive_clip(clip, self._starting), False
+        drawn = {camera: self.draw(frame)[0] for camera, frame in seen.items()}
         return drawn if named is pictures else drawn[self.cameras[0]]
 
     def __call__(
@@ -100,33 +99,25 @@ class Canonicalizer:
 
     def episode(self, frame: Frame) -> Array:
         """The same for one episode's frames, in order: (T, cameras, H, W, ...) to (T, cameras, H, W, C)."""
-        if not self.tracks:
-            return self(frame)
-        steps = range(len(frame["image"]))
-        rows = [self({key: values[t : t + 1] for key, values in frame.items()}, first=[t == 0]) for t in steps]
-        return array_namespace(*rows).concat(rows)
+        return self.draw(self._in_order(frame, self.cameras, True))
 
     def perceive(
         self, frame: Frame, slots: Sequence[Hashable] | None = None, first: Sequence[bool] | None = None
     ) -> Frame:
         """The view's inputs. Of the simulator's truth, only what was asked for as an oracle passes."""
-        rows = range(len(self._needed(frame)[self.reads[0]]))
-        streams = [Stream(slot, camera) for slot in (rows if slots is None else slots) for camera in self.cameras]
-        starts = [first is not None and bool(first[row]) for row in rows for _ in self.cameras]
-        return self._predict(frame, streams, starts)
+        return self._predict(frame, self.cameras, slots, first)
 
-    def perceive_cameras(self, frames: Mapping[str, Frame], first: bool) -> dict[str, Frame]:
-        """The same for one moment of one episode, with channels (H, W, ...) by camera. Their sizes may differ."""
-        if frames.keys() != set(self.cameras):
-            raise InputError(f"Give a picture for each of the cameras {list(self.cameras)}, not for {list(frames)}.")
-        by_size = defaultdict(list)
+    def perceive_clip(self, clip: Mapping[str, Frame], first: bool) -> dict[str, Frame]:
+        """The same for the next frames of one episode: by camera, channels (T, H, W, ...). Their sizes may differ."""
+        if clip.keys() != set(self.cameras):
+            raise InputError(f"Give a picture for each of the cameras {list(self.cameras)}, not for {list(clip)}.")
+        by_size, seen = defaultdict(list), {}
         for camera in self.cameras:
-            by_size[self._needed(frames[camera])[self.reads[0]].shape].append(camera)
-        seen = {}
+            by_size[self._needed(clip[camera])[self.reads[0]].shape].append(camera)
         for cameras in by_size.values():
-            batch = {channel: values[None] for channel, values in stack([frames[name] for name in cameras]).items()}
-            batch = self._predict(batch, [Stream(0, camera) for camera in cameras], [first] * len(cameras))
-            seen |= {name: {key: values[0, i] for key, values in batch.items()} for i, name in enumerate(cameras)}
+            frame = {channel: np.stack([clip[name][channel] for name in cameras], axis=1) for channel in self.reads}
+            found = self._in_order(frame, cameras, first)
+            seen |= {name: {key: values[:, i] for key, values in found.items()} for i, name in enumerate(cameras)}
         return seen
 
     def _needed(self, frame: Frame) -> Frame:
@@ -134,20 +125,34 @@ class Canonicalizer:
             raise InputError(f"This view and perception read {list(self.reads)}, and the frame lacks {missing}.")
         return {channel: frame[channel] for channel in self.reads}
 
-    def _predict(self, frame: Frame, streams: Sequence[Stream], first: Sequence[bool]) -> Frame:
+    def _in_order(self, frame: Frame, cameras: Sequence[str], first: bool) -> Frame:
+        frame = self._needed(frame)
+        starts = [first and step == 0 for step in range(len(frame[self.reads[0]]))]
+        if not self.tracks:
+            return self._predict(frame, cameras, None, starts)
+        moments = ({key: values[step : step + 1] for key, values in frame.items()} for step in range(len(starts)))
+        rows = [self._predict(moment, cameras, None, [start]) for moment, start in zip(moments, starts, strict=True)]
+        return {key: array_namespace(frame["image"]).concat([row[key] for row in rows]) for key in rows[0]}
+
+    def _predict(
+        self, frame: Frame, cameras: Sequence[str], slots: Sequence[Hashable] | None, first: Sequence[bool] | None
+    ) -> Frame:
         seen = self._needed(frame)
         if not self._sources:
             return seen
         shape, kind = tuple(seen["image"].shape), str(seen["image"].dtype)
-        if len(shape) != 5 or shape[0] * shape[1] != len(streams) or shape[4] != 3 or not kind.endswith("uint8"):
+        if len(shape) != 5 or (shape[1], shape[4]) != (len(cameras), 3) or not kind.endswith("uint8"):
             raise InputError(
-                f"Images must be uint8 (N, {len(self.cameras)} cameras, H, W, 3), not {kind} {shape}. For a single "
-                "picture of any kind, call `step`."
+                f"Images must be uint8 (N, {len(cameras)} cameras, H, W, 3), not {kind} {shape}. For single pictures "
+                "of any kind, call `step`."
             )
+        rows = range(shape[0])
+        streams = [Stream(slot, camera) for slot in (rows if slots is None else slots) for camera in cameras]
+        starts = [first is not None and bool(first[row]) for row in rows for _ in cameras]
         flat = {channel: values.reshape(-1, *values.shape[2:]) for channel, values in seen.items()}
         for source in dict.fromkeys(self._sources.values()):
             channels = [channel for channel, owner in self._sources.items() if owner is source]
-            seen |= {key: v.reshape(shape[:-1]) for key, v in source.predict(flat, channels, streams, first).items()}
+            seen |= {key: v.reshape(shape[:-1]) for key, v in source.predict(flat, channels, streams, starts).items()}
         return seen
 
     def draw(self, seen: Frame) -> Array:

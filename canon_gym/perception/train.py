@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +16,12 @@ from canon_gym.frames import Frame, Label, is_target
 from canon_gym.learning import checkpoint
 from canon_gym.learning.loop import Budget, fit
 from canon_gym.learning.runtime import pick_device, seeded
-from canon_gym.perception.augment import REPAINT, SPARE_TARGET, augment
+from canon_gym.perception.augment import augment
 from canon_gym.perception.examples import gather
 from canon_gym.perception.learned import KIND
 from canon_gym.perception.losses import mask_loss, silog
 from canon_gym.perception.network import WIDTHS, UNet, masks_of
+from canon_gym.perception.pixels import mixed_precision
 
 BUDGET = Budget(steps=3000, batch_size=16, learning_rate=6e-3)
 FRAMES = 6000
@@ -36,14 +38,12 @@ def train_segmenter(
     renderer: str | None = None,
     frames: int = FRAMES,
     budget: Budget = BUDGET,
-    settling: Budget | None = None,
     seed: int = 0,
     device: str = "auto",
 ) -> float:
     """Write a checkpoint folder for `masks=` and `depth=`, and return the final loss.
 
     It also learns the scenes of `others`, through the same cameras. The scenes share `frames` equally.
-    `settling` is the budget of a last phase for scenes with clutter: see `settle`.
     """
     refuse_existing(out)
     cameras, where = camera_names(task, cameras), pick_device(device)
@@ -56,44 +56,36 @@ def train_segmenter(
     data = {channel: np.concatenate([part.pop(channel) for part in parts]) for channel in list(parts[0])}
     network, loss = fit_segmenter(data, budget, seed, where)
     training = {"variant": "ID", "frames": len(data["image"]), "seed": seed, **asdict(budget)}
-    if settling:
-        loss, training["settling"] = settle(network, data, settling, seed, where), asdict(settling)
-    config = {
-        "scenes": list(scenes),
-        "cameras": cameras,
-        "labels": [label.name.lower() for label in Label],
-        "resolution": IMAGE_SIZE,
-        "widths": WIDTHS,
-        "training": training,
-    }
-    checkpoint.save(out, KIND, config, network)
+    save_segmenter(out, network, list(scenes), cameras, IMAGE_SIZE, training, ["labels", "depth"])
     return loss
 
 
-def fit_segmenter(data: Frame, budget: Budget, seed: int, device: torch.device) -> tuple[UNet, float]:
-    """A new network. `data` is as `examples.gather` gives it; without "depth", that head stays untrained."""
-    with seeded(seed, device):
-        network = UNet(WIDTHS)
-        network.add_norms()
-        final = _fit(network, data, budget, device, REPAINT)
-    network.fold_norms()
-    return network, final
+def save_segmenter(
+    out: Path,
+    network: UNet,
+    scenes: Sequence[str],
+    cameras: Sequence[str],
+    resolution: int,
+    training: dict[str, Any],
+    channels: Sequence[str],
+) -> None:
+    """`scenes` and `cameras` are those that it knows, and `channels` those that it was taught to predict."""
+    known = {"scenes": list(dict.fromkeys(scenes)), "cameras": cameras, "channels": channels}
+    shape = {"labels": [label.name.lower() for label in Label], "resolution": resolution, "widths": WIDTHS}
+    checkpoint.save(out, KIND, {**known, **shape, "training": training}, network)
 
 
-def settle(network: UNet, data: Frame, budget: Budget, seed: int, device: torch.device) -> float:
-    """Go on with the target mostly in its own colour. The network keeps its eye for shape, and gains that cue."""
-    with seeded(seed, device):
-        return _fit(network.requires_grad_(), data, budget, device, SPARE_TARGET)
-
-
-def _fit(network: UNet, data: Frame, budget: Budget, device: torch.device, repaint: Sequence[float]) -> float:
+def fit_segmenter(
+    data: Frame, budget: Budget, seed: int, device: torch.device, resume: Path | None = None
+) -> tuple[UNet, float]:
+    """`data` is as `examples.gather` gives it; without "depth", that head stays untrained."""
     held = {channel: torch.from_numpy(values).to(device) for channel, values in data.items()}
 
     def loss() -> torch.Tensor:
         rows = torch.randint(len(held["image"]), (budget.batch_size,), device=device)
         batch = {channel: values[rows] for channel, values in held.items()}
-        pictures = augment(batch["image"].permute(0, 3, 1, 2) / 255, batch["coverage"] / 255, repaint)
-        with torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda", cache_enabled=False):
+        pictures = augment(batch["image"].permute(0, 3, 1, 2) / 255, batch["coverage"] / 255)
+        with mixed_precision(device):
             outputs = network(pictures.contiguous(memory_format=torch.channels_last))
         logits, log_depth, truth = outputs[:, :3].float(), outputs[:, 3].float(), batch["labels"]
         value = mask_loss(logits, masks_of(truth))
@@ -104,5 +96,10 @@ def _fit(network: UNet, data: Frame, budget: Budget, device: torch.device, repai
         relief = silog(log_depth, batch["depth"], is_target(truth), focus=1.0)
         return value + 0.05 * whole + 0.5 * relief
 
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return fit(network, loss, budget, "Training the segmenter")
+    with seeded(seed, device):
+        network = UNet(WIDTHS)
+        network.add_norms()
+        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        final = fit(network, loss, budget, "Training the segmenter", resume=resume)
+    network.fold_norms()
+    return network, final

@@ -1,0 +1,75 @@
+"""Put stored frames through perception and a view."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canon_gym.datasets.footage import media, open_footage
+from canon_gym.datasets.footage.footage import CLIP, Clip, Footage, Take
+from canon_gym.datasets.footage.hdf5 import Hdf5
+from canon_gym.errors import InputError, one_of
+from canon_gym.files import refuse_existing, staged
+from canon_gym.perception.canonicalizer import Canonicalizer
+from canon_gym.perception.prompts import NothingFound
+from canon_gym.progress import track
+from canon_gym.views import VIEWS
+
+
+def canonicalize(
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    view: str = "l0",
+    *,
+    cameras: Sequence[str] | None = None,
+    task: str | None = None,
+    **perception: Any,
+) -> int:
+    """Write a video, a folder of pictures or an HDF5 file anew in `view`. Return the number of frames.
+
+    Args:
+        out: For HDF5, a new file that keeps all else. Otherwise a new .mp4 or .mkv, or a folder for PNG files.
+        cameras: Those of an HDF5 file to redraw, or the name that a video's camera has for the segmenter.
+        task: Whose bundled segmenter or text to use. A file of canon_gym's knows its own.
+        perception: `masks`, `depth`, `prompts`, `palette` and `device`, as in `gym.make`.
+    """
+    refuse_existing(out := Path(out).expanduser())
+    footage = open_footage(data, cameras)
+    if not isinstance(footage, Hdf5):
+        if out.suffix[1:2].isalpha() and out.suffix.lower() not in media.VIDEOS:
+            raise InputError(f"{out} must be a {' or '.join(media.VIDEOS)} file, or a folder without a suffix.")
+        if VIEWS[one_of("view", view, VIEWS)].channels != 3:
+            raise InputError(f"The view {view!r} is not RGB, so only HDF5 holds it. Choose another view.")
+    elif out.suffix.lower() not in Hdf5.SUFFIXES:
+        raise InputError(f"An HDF5 file becomes another. Let {out} end in .hdf5.")
+    eyes = Canonicalizer(view, cameras=footage.cameras, task=task or footage.about.get("env_id"), **perception)
+
+    def draw(take: Take) -> Iterator[dict[str, np.ndarray]]:
+        for clip in perceived(footage, take, eyes):
+            yield {camera: eyes.draw(frame) for camera, frame in clip.items()}
+
+    with staged(out) as scratch:
+        if isinstance(footage, Hdf5):
+            footage.rewrite(scratch, draw, eyes.describe())
+        elif isinstance(footage, media.Reel):
+            frames = (frame for clip in draw(footage.takes[0]) for frame in clip[footage.cameras[0]])
+            media.write(scratch, frames, footage.names, footage.fps)
+    return sum(take.steps for take in footage.takes) * len(footage.cameras)
+
+
+def perceived(footage: Footage, take: Take, eyes: Canonicalizer, every: int = 1) -> Iterator[Clip]:
+    """Every so-many-th frame of an episode, with what `eyes` find in it."""
+    place = f"{take.name} ({footage.takes.index(take) + 1} of {len(footage.takes)})"
+    row = 0
+    for clip in track(take.clips(eyes.reads), place, -(-take.steps // CLIP)):
+        count, rows = len(clip[footage.cameras[0]][eyes.reads[0]]), slice(-row % every, None, every)
+        if rows.start < count:
+            chosen = {camera: {key: values[rows] for key, values in frame.items()} for camera, frame in clip.items()}
+            try:
+                seen = eyes.perceive_clip(chosen, first=row == 0)
+            except NothingFound as error:
+                raise InputError(f"{take.name} of {footage.path}: {error}") from error
+            yield seen
+        row += count

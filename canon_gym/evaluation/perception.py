@@ -1,0 +1,136 @@
+"""Score a segmenter or a depth model against the simulator (Table VI), on the expert's episodes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from canon_gym.envs.task_env import TaskEnv
+from canon_gym.envs.tasks import lookup
+from canon_gym.errors import InputError, whole_number
+from canon_gym.frames import Frame, is_target, stack
+from canon_gym.ood_variants import Shift, as_shifts
+from canon_gym.perception.canonicalizer import Canonicalizer
+from canon_gym.perception.prompts import NothingFound
+from canon_gym.perception.scores import WITH_GRIPPER, iou, overlaps
+from canon_gym.perception.source import ORACLE
+from canon_gym.progress import track
+from canon_gym.seeding import EVALUATION_SEEDS
+from canon_gym.views import target_depth
+
+FORMAT = 1
+ALL = "all"
+"""In place of a camera's name: the cameras' pixels pooled."""
+
+
+def score_perception(
+    name: str,
+    masks: Any = None,
+    depth: Any = None,
+    *,
+    prompts: Any = None,
+    episodes: int = 10,
+    seed: int = 0,
+    variants: Mapping[str, Shift | Sequence[Shift]] | None = None,
+    device: str = "cpu",
+    **optics: Any,
+) -> dict[str, Any]:
+    """The set-up, and under "rows" the scores of each variant: with all cameras pooled, then of each.
+
+    Args:
+        name: A task for its ID and OOD1-3, or a full id for that one.
+        masks, depth, prompts, device: As in `gym.make`. With neither `masks` nor `depth`, both are "learned".
+        variants: Further ones, by name.
+        optics: `cameras`, `image_size` and `renderer`, as in `gym.make`.
+    """
+    task, presets = lookup(name)
+    whole_number("episodes", episodes, 1, 10**4)
+    whole_number("seed", seed, 0, EVALUATION_SEEDS - episodes)
+    if ORACLE in (masks, depth):
+        raise InputError('"sim" is the truth that others are scored against. Leave it out.')
+    if taken := [variant for variant in variants or {} if variant in task.presets]:
+        raise InputError(f"The variant names {taken} belong to the presets. Choose others.")
+    shifts = {each: task.presets[each] for each in presets} | {k: as_shifts(v) for k, v in (variants or {}).items()}
+    if masks is None and depth is None:
+        masks = depth = "learned"
+    with closing(TaskEnv(task, channels=(), **optics)) as env:
+        choices = [ORACLE if choice is None else choice for choice in (masks, depth)]
+        view = "l0" if depth is None else "l1"
+        eyes = Canonicalizer(view, *choices, prompts=prompts, cameras=env.cameras, task=task, device=device)
+        rows = []
+        for variant, look in shifts.items():
+            tally = _Tally(eyes, masks is not None, depth is not None)
+            for episode in track(range(seed, seed + episodes), variant):
+                tally.add(_frames(env, episode, look))
+            rows += [{"variant": variant, **row} for row in tally.rows()]
+        seen = {key: value for key, value in eyes.describe().items() if key != "view"} | {"oracle": prompts == ORACLE}
+        seen |= {key: None for key, choice in (("masks", masks), ("depth", depth)) if choice is None}
+        setup = {"cameras": env.cameras, "image_size": env.image_size, "renderer": env.renderer, "device": device}
+    run = {"task": task.name, "episodes": episodes, "seed": seed, "versions": task.versions()}
+    return {"format": FORMAT, **run, **seen, **setup, "rows": rows}
+
+
+def _frames(env: TaskEnv, seed: int, shifts: Sequence[Shift]) -> Iterator[Frame]:
+    env.reset(seed=seed, options={"shifts": shifts})
+    for _ in range(env.task.horizon):
+        yield stack([env.capture(["image", "labels", "depth"])])
+        if env.step(env.expert_action())[2]:
+            return
+
+
+class _Tally:
+    """An episode's first frame is left out, since a tracker is told what is in it."""
+
+    def __init__(self, eyes: Canonicalizer, masks: bool, depth: bool) -> None:
+        self._eyes, self._masks, self._depth = eyes, masks, depth
+        self._overlaps = np.zeros((len(eyes.cameras), len(WITH_GRIPPER), 2), int)
+        self._errors: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((len(eyes.cameras), 2)))
+        """Each camera's sum, and its count of pixels."""
+        self._seconds: list[float] = []
+        self._frames = self._lost = 0
+
+    def add(self, frames: Iterator[Frame]) -> None:
+        """An episode. If a tracker finds nothing to start from, all its masks count as empty."""
+        opening, lost = next(frames), False
+        try:
+            if self._eyes.tracks:
+                self._eyes.perceive(opening, first=[True])
+        except NothingFound:
+            lost = True
+        self._lost += lost
+        for truth in frames:
+            start = time.perf_counter()
+            seen = {"labels": np.zeros_like(truth["labels"])} if lost else self._eyes.perceive(truth)
+            self._seconds += [time.perf_counter() - start] * (not lost)
+            self._frames += 1
+            for camera in range(len(self._eyes.cameras)):
+                labels = truth["labels"][0, camera]
+                if self._masks:
+                    self._overlaps[camera] += overlaps(seen["labels"][0, camera], labels, WITH_GRIPPER)
+                if self._depth and not lost:
+                    for key, errors in depth_errors(
+                        seen["depth"][0, camera], truth["depth"][0, camera], labels
+                    ).items():
+                        self._errors[key][camera] += errors.sum(), errors.size
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        cameras = self._eyes.cameras
+        cost = 1000 * float(np.median(self._seconds)) / len(cameras) if self._seconds else None
+        for name, chosen in [(ALL, slice(None)), *((name, slice(i, i + 1)) for i, name in enumerate(cameras))]:
+            row: dict[str, Any] = {"camera": name, "frames": self._frames * len(cameras[chosen])}
+            if self._masks:
+                row |= {f"iou_{k}": value for k, value in iou(self._overlaps[chosen].sum(axis=0), WITH_GRIPPER).items()}
+            for key in ("depth_error", "relief_error") * self._depth:
+                total, pixels = self._errors[key][chosen].sum(axis=0).tolist()
+                row[key] = total / pixels if pixels else None
+            yield row | {"ms_per_frame": cost, "episodes_not_started": self._lost}
+
+
+def depth_errors(predicted: np.ndarray, truth: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """Per pixel of one picture: the relative error once the medians agree, and on the true target, that of Eq. 5."""
+    scaled = predicted * np.median(truth) / (np.median(predicted) or 1)
+    relief = target_depth(labels, predicted) / 255 - target_depth(labels, truth) / 255
+    return {"depth_error": np.abs(scaled / truth - 1), "relief_error": np.abs(relief[is_target(labels)])}

@@ -65,14 +65,20 @@ def test_evaluation_feeds_what_training_did(demos, tmp_path, how):
     assert not np.array_equal(now[1], now[2])
 
 
-def test_a_users_policy_may_ask_for_frames_and_sizes_must_fit():
-    def mine(observation):
-        shapes.add(observation["agentview_image"].shape)
-        return np.zeros(7)
+def test_each_policy_gets_its_own_frames_and_controller_and_its_sizes_must_fit():
+    def plain(observation):
+        heights["plain"] = observation["state"][2]
+        return np.tile([0, 0, 0.95, 0, 0, 0, -1], (10, 1))
 
-    shapes, mine.observed_frames = set(), 2
-    other_robot = Policy(blind=True, sizes={"state": 8, "action": 14})
+    def absolute(observation):
+        assert observation["agentview_image"].shape == (2, 16, 16, 3)
+        heights["absolute"] = observation["robot0_eef_pos"][-1, 2]
+        return np.tile([0, 0, 0.95, np.pi, 0, 0, -1], (10, 1))
+
+    heights, absolute.observed_frames, absolute.proprio = {}, 2, "robomimic"
+    absolute.controller = {"input_type": "absolute", "input_ref_frame": "world"}
+    policies = {"plain": plain, "absolute": absolute, "other": Policy(blind=True, sizes={"state": 8, "action": 14})}
     with pytest.raises(InputError, match="action of other has 14 values, and that of CanonLift has 7"):
-        policies = {"mine": mine, "other": other_robot}
-        evaluate("CanonLift-ID", policies, view="rgb", image_size=16, episodes=1, max_steps=2, num_envs=1)
-    assert shapes == {(2, 16, 16, 3)}
+        evaluate("CanonLift-ID", policies, view="rgb", image_size=16, episodes=1, max_steps=21, num_envs=1)
+    assert heights["absolute"] == pytest.approx(0.95, abs=0.02)
+    assert heights["plain"] > 1.1

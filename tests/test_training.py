@@ -226,7 +226,7 @@ def test_a_wrong_setting_is_named_and_leaves_nothing(demos, tmp_path, keywords, 
 
 def test_a_seed_fixes_the_weights(demos, tmp_path):
     for name, seed in [("a", 0), ("b", 0), ("c", 1)]:
-        train_policy(demos, tmp_path / name, view="rgb", budget=TINY, seed=seed, device="cpu")
+        train_policy(demos, tmp_path / name, view="rgb", recolour=True, budget=TINY, seed=seed, device="cpu")
     a, b, c = (load_policy(tmp_path / name).about["sha256"] for name in "abc")
     assert a == b != c
 

@@ -43,7 +43,7 @@ class _Running:
         self.history = [*earlier[1:], observation]
 
     def check_sizes(self, report: Report) -> None:
-        found = {"state": len(report.sights[0].state), "action": report.action_size}
+        found = {"state": len(report.sights[0].robot["state"]), "action": report.action_size}
         for name, size in self.contender.policy.sizes.items():
             if size != found[name]:
                 raise InputError(
@@ -76,6 +76,7 @@ def job_for(plan: Plan, episode: Episode) -> Job:
         contender.task, plan.shifts[episode.task][episode.variant], episode.seed, plan.horizon(episode.task),
         contender.renderer, eyes.cameras, contender.image_size, channels, isinstance(contender.policy, Expert),
         whole_number("observed_frames", contender.policy.observed_frames, 1, MAX_OBSERVED_FRAMES),
+        contender.controller, contender.proprio,
     )  # fmt: skip
 
 
@@ -158,7 +159,7 @@ class _Table:
     def _observe(self, contender: Contender, reports: dict[int, Report]) -> None:
         """Add what these reports bring to their slots' histories."""
         rows = [(slot, sight) for slot, report in reports.items() for sight in report.sights]
-        observations = [{"state": sight.state} for _, sight in rows]
+        observations = [dict(sight.robot) for _, sight in rows]
         if not contender.policy.blind:
             eyes, frame, slots = contender.eyes, stack([sight.frame for _, sight in rows]), [slot for slot, _ in rows]
             with self._beside_workers():

@@ -12,7 +12,7 @@ import threading
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,13 +39,19 @@ class Job:
     """What to draw at the last `observed_frames` steps before the actions at hand run out. No other frame is drawn."""
     expert: bool
     observed_frames: int = 1
+    controller: dict[str, Any] | None = None
+    proprio: str = "state"
 
     def make_env(self) -> TaskEnv:
-        return TaskEnv(self.task, channels=(), renderer=self.renderer, cameras=self.cameras, image_size=self.image_size)
+        return TaskEnv(
+            self.task, channels=(), renderer=self.renderer, cameras=self.cameras, image_size=self.image_size,
+            controller=self.controller, proprio=self.proprio,
+        )  # fmt: skip
 
 
 class Sight(NamedTuple):
-    state: np.ndarray
+    robot: dict[str, np.ndarray]
+    """The observation without its pictures."""
     frame: Frame
 
 
@@ -66,7 +72,7 @@ class _Slot:
         self._built_for: tuple = ()
 
     def start(self, job: Job) -> Report:
-        wanted = (job.task.scene, job.renderer, job.cameras, job.image_size)
+        wanted = (job.task.scene, job.renderer, job.cameras, job.image_size, job.controller, job.proprio)
         if wanted != self._built_for:
             if self._built_for:
                 self._env.close()
@@ -77,7 +83,7 @@ class _Slot:
         self._actions: list[np.ndarray] = []
         if job.expert:
             return self.act((self._env.expert_action() for _ in range(job.horizon)), job.horizon)
-        return self._report([Sight(observation["state"], self._env.capture(job.channels))], over=False)
+        return self._report([Sight(observation, self._env.capture(job.channels))], over=False)
 
     def act(self, actions: Iterable[np.ndarray], count: int) -> Report:
         sights = []
@@ -88,7 +94,7 @@ class _Slot:
             if success or len(self._actions) == self._job.horizon:
                 return self._report([], over=True)
             if count - index <= self._job.observed_frames:
-                sights.append(Sight(observation["state"], self._env.capture(self._job.channels)))
+                sights.append(Sight(observation, self._env.capture(self._job.channels)))
         return self._report(sights, over=False)
 
     def _report(self, sights: list[Sight], over: bool) -> Report:

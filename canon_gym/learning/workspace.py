@@ -49,7 +49,7 @@ class Workspace:
 def workspace(out: Path, recipe: dict[str, Any]) -> Iterator[Workspace]:
     """`recipe` is all that decides the result. The folder goes once the block ends well, or if it holds nothing."""
     refuse_existing(out)
-    space = Workspace(out.with_name(f"{out.name}.partial"))
+    space = Workspace(Path(f"{out.absolute()}.partial"))
     if not (space.folder / _LOCK).exists() and not (space.folder / _RECIPE).exists():
         refuse_existing(space.folder)
     space.folder.mkdir(parents=True, exist_ok=True)

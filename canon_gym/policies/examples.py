@@ -19,6 +19,7 @@ from canon_gym.progress import track
 from canon_gym.views import VIEWS
 
 _PERCEPTION = ("view", "masks", "depth")
+_SETUP = ("cameras", "image_size", "renderer", "controller")
 _GPU_SHARE = 0.25
 """Pictures that fit in this share of a GPU's free memory are copied there."""
 
@@ -57,9 +58,9 @@ class Demonstrations:
             raise InputError("Recolouring is for raw pictures. Use it with the view rgb, on a file that holds them.")
         self.channels = VIEWS[perception["view"]].channels
         self.inputs: dict[str, Any] = {key: perception[key] for key in _PERCEPTION if perception.get(key)}
-        self.inputs |= {key: about[key] for key in ("cameras", "image_size", "renderer", "controller") if key in about}
+        self.inputs |= {key: about[key] for key in _SETUP if about.get(key)}
 
-        target = "expert_actions" if _holds(dataset, "expert_actions") else "actions"
+        target = "expert_actions" if dataset.has("expert_actions") else "actions"
         episodes = list(dataset.read(["obs/state", target]))
         self.lengths = np.array([len(episode[target]) for episode in episodes])
         self.states, self.actions = (
@@ -100,13 +101,6 @@ class Demonstrations:
                         f"of {size} px. Make the file again."
                     )
             yield from_observation(arrays, cameras, channels, axis=1)
-
-
-def _holds(dataset: Dataset, key: str) -> bool:
-    try:
-        return bool(next(dataset.read([key])))
-    except InputError:
-        return False
 
 
 class Examples:

@@ -18,6 +18,7 @@ from canon_gym.seeding import Stream, stream
 
 _STATE, _UNUSED = "state", "none"
 _TUNABLE = ("n_action_steps", "num_steps")
+_UNRECORDED = ("image_size", "controller")
 
 
 def to_lerobot(batch: Mapping[str, torch.Tensor], sources: Mapping[str, str], instructions: list[str]) -> dict:
@@ -42,7 +43,7 @@ class LeRobotPolicy(Policy):
             raise InputError(f"{name} does not say what it reads and what it gives. Fine-tune it first.")
         tunable = [key for key in _TUNABLE if self._batched]
         for key, value in options.items():
-            one_of(f"option of {name}", key, [*tunable, *([] if record else ["image_size", *config.input_features])])
+            one_of(f"option of {name}", key, tunable if record else [*tunable, *_UNRECORDED, *config.input_features])
             if key in tunable:
                 setattr(config, key, whole_number(key, value, 1, config.chunk_size if key == "n_action_steps" else 100))
 
@@ -54,6 +55,8 @@ class LeRobotPolicy(Policy):
         inputs = record["inputs"] if record else {"cameras": cameras} if cameras else {}
         if cameras and not record:
             inputs["image_size"] = _image_size(name, config, shapes, options)
+        if "controller" in options:
+            inputs["controller"] = options["controller"]
         sizes = {key: shapes[feature][0] for feature, key in self._sources.items() if key == _STATE}
         super().__init__(
             inputs=inputs,

@@ -65,6 +65,8 @@ def _configure(base: str, source: Demonstrations, settings: Mapping[str, Any], d
     found, state, action = files.read_json(folder / "config.json"), source.states.shape[1], source.actions.shape[1]
     if found.get("type") == "smolvla":
         weights, config = folder, files.read_config(folder, device)
+        if config.use_peft:
+            raise InputError(f"{base} is an adapter. Fine-tune the model that it adapts, or merge the two first.")
         if state > config.max_state_dim or action > config.max_action_dim:
             raise InputError(
                 f"{base} takes a state of up to {config.max_state_dim} values and an action of up to "
@@ -90,7 +92,8 @@ def _configure(base: str, source: Demonstrations, settings: Mapping[str, Any], d
     size = source.inputs["image_size"]
     pictures = {f"{OBS_IMAGES}.{name}": PolicyFeature(FeatureType.VISUAL, (3, size, size)) for name in source.cameras}
     return weights, replace(
-        config, **changes, empty_cameras=0, push_to_hub=False, repo_id=None, pretrained_path=None, use_peft=False,
+        config, **changes, empty_cameras=0, push_to_hub=False, repo_id=None, pretrained_path=None,
+        adapt_to_pi_aloha=False, rtc_config=None,
         input_features={**pictures, OBS_STATE: PolicyFeature(FeatureType.STATE, (state,))},
         output_features={ACTION: PolicyFeature(FeatureType.ACTION, (action,))},
     )  # fmt: skip

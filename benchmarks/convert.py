@@ -15,15 +15,18 @@ from canon_gym.datasets import robomimic
 from canon_gym.datasets.collect import collect
 
 
+# The process reads its own peak. The one in its parent's resource usage would start from the parent's.
+COMMAND = "from canon_gym.cli import app; app(standalone_mode=False); print(open('/proc/self/status').read())"
+
+
 def convert(data, *flags):
     """Seconds, CPU seconds and peak MB of the whole command, start-up included."""
-    out, start = data.with_name("out.hdf5"), time.perf_counter()
-    words = [sys.executable, "-m", "canon_gym.cli", "convert", data, "--image-size", "84", "--device", "cpu", *flags]
-    _, status, usage = os.wait4(subprocess.Popen([*words, "--out", out], stdout=subprocess.DEVNULL).pid, 0)
-    seconds = time.perf_counter() - start
-    assert status == 0
+    out, start, cpu = data.with_name("out.hdf5"), time.perf_counter(), sum(os.times()[2:4])
+    words = [sys.executable, "-c", COMMAND, "convert", data, "--image-size", "84", "--device", "cpu", *flags]
+    status = subprocess.check_output([*words, "--out", out], text=True)
+    seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - cpu
     out.unlink()
-    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return seconds, cpu, int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def stock(task, demonstrations):

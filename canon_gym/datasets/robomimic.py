@@ -106,6 +106,11 @@ class RobomimicFile:
     def _open(self) -> Iterator[h5py.File]:
         try:
             with h5py.File(self.path) as file:
+                # Left to itself, HDF5's cache of metadata grows by 20 kB with each demonstration that is read.
+                cache = file.id.get_mdc_config()
+                cache.set_initial_size = True
+                cache.min_size = cache.initial_size = cache.max_size = 2**18
+                file.id.set_mdc_config(cache)
                 yield file
         except (OSError, RuntimeError, KeyError) as error:  # h5py raises each of these for damaged bytes.
             raise InputError(f"{self.path} is missing, cut short or not an HDF5 file: {error}") from error

@@ -21,6 +21,8 @@ class Recipe:
     demonstrations: int = 300
     policy: Budget = Budget(steps=4000, batch_size=64, learning_rate=2e-3)  # noqa: RUF009
     """Every policy gets the same demonstrations and this same budget."""
+    played: int | None = None
+    """Actions played of each chunk, if not all."""
     views: tuple[str, ...] = ("rgb", "l0", "l1")
 
 
@@ -31,7 +33,9 @@ RECIPES = {
         segmenter=Budget(steps=12_000, batch_size=128, learning_rate=6e-3),
         policy=Budget(steps=6000, batch_size=64, learning_rate=2e-3),
     ),
-    "ycb": Recipe(frames=7200, segmenter=Budget(steps=40_000, batch_size=128, learning_rate=6e-3), demonstrations=240),
+    "ycb": Recipe(
+        frames=7200, segmenter=Budget(steps=40_000, batch_size=128, learning_rate=6e-3), demonstrations=240, played=4
+    ),
 }
 """By `Task.segmenter_home`. Any other gets the defaults."""
 
@@ -51,5 +55,8 @@ def remake(task: Task, device: str = "auto") -> Iterator[Path]:
     with TemporaryDirectory() as scratch:
         collect(task.env_id("ID"), data := Path(scratch, "demos.hdf5"), recipe.demonstrations)
         for view, out in missing.items():
-            train_policy(data, out, view=view, blind=view == "blind", budget=recipe.policy, device=device)
+            settings = {"played": recipe.played} if recipe.played else None
+            train_policy(
+                data, out, settings=settings, view=view, blind=view == "blind", budget=recipe.policy, device=device
+            )
             yield out

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +16,34 @@ def is_hub_name(text: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) is not None
 
 
+@contextmanager
+def fetching(name: str) -> Iterator[None]:
+    """Around code that downloads the model `name`: one message, whether it is gated, unknown or out of reach."""
+    try:
+        yield
+    except OSError as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise SetupError(
+            f"Cannot get {name}: it is neither a whole model on this machine nor one that the Hugging Face Hub hands "
+            "out. Check the name and the connection; for a gated model, accept its terms on its page and run "
+            f"`hf auth login`. No other model is used in its place. ({type(error).__name__}: {reason})"
+        ) from error
+
+
+def download(name: str, extra: str, **patterns: Any) -> Path:
+    """The folder itself, or that of a download of this hub name."""
+    if (folder := Path(name).expanduser()).exists():
+        return folder
+    if not is_hub_name(name):
+        raise InputError(f"{name} is neither a folder nor a hub name, which has the form owner/model.")
+    hub = require("huggingface_hub", extra)
+    with fetching(name):
+        return Path(hub.snapshot_download(name, **patterns))
+
+
 def fetch(name: str, extra: str) -> Path:
-    """The folder of a model that is named as on the Hub, or by its folder."""
-    folder = Path(name).expanduser()
-    if not folder.is_dir():
-        hub = require("huggingface_hub", extra)
-        try:
-            folder = Path(hub.snapshot_download(name, allow_patterns=_FILES))
-        except (OSError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise SetupError(
-                f"{name} is not a folder here, and could not be downloaded. If it is gated, accept its licence at "
-                f"https://huggingface.co/{name} and run `hf auth login`. Otherwise check the name and the network, "
-                f"or name a folder that holds it. ({type(error).__name__}: {reason})"
-            ) from error
+    """The folder of a model with safetensors weights."""
+    folder = download(name, extra, allow_patterns=_FILES)
     if not any(folder.glob("*.safetensors")):
         raise InputError(f"{name} has no .safetensors weights. Other formats can run code, and are not opened.")
     return folder

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 import sample_policies
-from support import DEVELOPMENT_SEED
+from support import DEVELOPMENT_SEED, lines_of
 from test_wrappers import Tracker
 
 from canon_gym import evaluate
@@ -17,6 +17,7 @@ from canon_gym.evaluation.play import job_for
 from canon_gym.evaluation.run import EpisodeErrors
 from canon_gym.evaluation.workers import Workers
 from canon_gym.ood_variants import Recolor
+from canon_gym.perception.prompts import NothingFound
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.policy import Policy, Turn
 
@@ -158,3 +159,19 @@ def test_a_wrong_request_is_refused_before_anything_is_written(tmp_path, policy,
     with pytest.raises(InputError, match=message):
         evaluate("CanonLift", policy, out=tmp_path / "run", **keywords)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_prompt_that_finds_nothing_fails_its_own_episode_and_is_reported(tmp_path):
+    class BlindOnRed:
+        def track(self, images, streams, first):
+            red = [image[-1, 0, 0] > 2 * int(image[-1, 0, 1]) for image in images]
+            if failed := [stream for stream, new, is_red in zip(streams, first, red, strict=True) if new and is_red]:
+                raise NothingFound("It finds no cube.", failed)
+            return np.zeros(images.shape[:3], np.uint8)
+
+    options = {"episodes": 2, "num_envs": 4, "max_steps": 2, "masks": BlindOnRed(), "out": tmp_path}
+    results = evaluate(["CanonLiftBg-ID", "CanonLiftBg-OOD2"], "bundled:fmp-l0", **options)
+    found = {(line["variant"], line["steps"], line["error"], line.get("not_found")) for line in lines_of(tmp_path)}
+    assert found == {("ID", 2, None, None), ("OOD2", 0, None, "It finds no cube.")}
+    assert results.summary["tasks"]["CanonLiftBg"]["policies"]["bundled:fmp-l0"]["cells"]["OOD2"]["rate"] == 0
+    assert "It finds no cube." in (tmp_path / "report.html").read_text()

@@ -24,7 +24,6 @@ from canon_gym.perception.tracking import detector
 
 T = pytest.importorskip("transformers")
 tiny_models = pytest.importorskip("tiny_models")
-pytestmark = pytest.mark.once
 CAMERAS = ["agentview", "robot0_eye_in_hand"]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
@@ -98,7 +97,10 @@ def test_sam3_encodes_each_text_and_picture_once_and_a_batch_equals_its_frames(t
         monkeypatch.setattr(T.Sam3Model, name, counted)
     monkeypatch.setattr(sam3, "_CPU_BATCH", 3)
     # The cameras have unequally many prompts.
-    prompts = {CAMERAS[0]: {"gripper": "hand", "target": ["cube", "box"]}, CAMERAS[1]: {"gripper": None, "target": "cube"}}
+    prompts = {
+        CAMERAS[0]: {"gripper": "hand", "target": ["cube", "box"]},
+        CAMERAS[1]: {"gripper": None, "target": "cube"},
+    }
     eyes = Canonicalizer(masks=f"sam3:{tiny_sam3}", prompts=prompts, cameras=CAMERAS, device=device)
     batch = eyes.perceive({"image": images})["labels"]
     assert counts == {"get_text_features": 3, "get_vision_features": 4}
@@ -116,13 +118,19 @@ def test_sam3_takes_the_tasks_text_and_says_when_it_finds_nothing(tiny_sam3, mak
     assert not env.step(np.zeros(7))[0]["agentview_image"].any()  # Later on, things may well be hidden.
     with pytest.raises(NothingFound, match=r"first frame, SAM 3 finds no 'cube'.*train sam3"):
         env.reset(seed=DEVELOPMENT_SEED)
-    scores = score_perception("CanonLift-ID", f"sam3:{tiny_sam3}", episodes=1, seed=DEVELOPMENT_SEED, cameras=CAMERAS[:1])
+    scores = score_perception(
+        "CanonLift-ID", f"sam3:{tiny_sam3}", episodes=1, seed=DEVELOPMENT_SEED, cameras=CAMERAS[:1]
+    )
     assert scores["rows"][0]["iou_robot"] == 0
 
 
 @pytest.mark.parametrize(
     ("prompts", "message"),
-    [("sim", "SAM 3 takes plain text"), ({"gripper": None, "target": {"box": [0, 0, 9, 9]}}, "plain text"), ("a " * 40, "32 tokens")],
+    [
+        ("sim", "SAM 3 takes plain text"),
+        ({"gripper": None, "target": {"box": [0, 0, 9, 9]}}, "plain text"),
+        ("a " * 40, "32 tokens"),
+    ],
 )
 def test_sam3_refuses_other_prompts(tiny_sam3, prompts, message):
     with pytest.raises(InputError, match=message):
@@ -132,7 +140,8 @@ def test_sam3_refuses_other_prompts(tiny_sam3, prompts, message):
 def test_sam3s_adapter_is_the_papers_learns_and_reloads(tiny_sam3, few_frames, images, tmp_path):
     options = {"model": str(tiny_sam3), "prompts": "red cube", "batch_size": 2, "device": "cpu"}
     before = train_sam3(few_frames, tmp_path / "short", epochs=3, **options)
-    assert train_sam3(few_frames, out := tmp_path / "long", epochs=60, **options) < 0.9 * before
+    after = train_sam3(few_frames, out := tmp_path / "long", epochs=60, **options)
+    assert after < 0.9 * before
     layers = {re.sub(r".*layers\.", "", name) for name in adapted(out) if name.startswith("text_encoder.")}
     assert layers == {f"{block}.self_attn.{part}_proj" for block in range(2, tiny_models.TEXT_BLOCKS) for part in "qv"}
     assert len(adapted(out)) == 8
@@ -158,7 +167,9 @@ def test_da3_equals_the_library_on_each_picture_alone(tiny_da3, images, device):
     depth = eyes.perceive({"image": images, "labels": np.zeros(images.shape[:-1], np.uint8)})["depth"]
     source = da3.DepthAnything3(Order("da3", CAMERAS, model=str(tiny_da3), resolution=84))
     for ours, image in zip(depth[0], images[0], strict=True):
-        pixels = (torch.from_numpy(image / 255) - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
+        pixels = (torch.from_numpy(image / 255) - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
+            [0.229, 0.224, 0.225]
+        )
         theirs = source.model(pixels.float().permute(2, 0, 1)[None, None]).depth[0, 0].numpy()
         assert np.abs(ours - theirs).max() < theirs.std() * (0.01 if device == "cpu" else 1)
     assert source.forward(torch.from_numpy(images[0, :1, :51, :77])).shape == (1, 51, 77)
@@ -181,6 +192,7 @@ def test_da3s_adapter_is_the_papers_learns_and_reloads(tiny_da3, few_frames, ima
     assert losses[1] < losses[0]
 
 
+@pytest.mark.once
 def test_adapters_never_train_on_a_preset(tmp_path):
     collect("CanonLift-OOD1", data := tmp_path / "ood.hdf5", 1)
     for command in (["sam3"], ["da3"], ["distill", "--masks", "learned"]):
@@ -194,7 +206,10 @@ def test_a_depth_model_by_name_is_turned_so_that_far_is_large(tmp_path, images, 
     eyes = Canonicalizer("l1", "learned", folder, task="CanonLift")
     depth = eyes.perceive({"image": images})["depth"]
     assert np.allclose(depth, singly(eyes, images, "depth"), rtol=1e-4)
-    processor, model = T.AutoImageProcessor.from_pretrained(folder), T.AutoModelForDepthEstimation.from_pretrained(folder)
+    processor, model = (
+        T.AutoImageProcessor.from_pretrained(folder),
+        T.AutoModelForDepthEstimation.from_pretrained(folder),
+    )
     outputs = model(**processor(images=images[0, 0], return_tensors="pt"))
     raw = processor.post_process_depth_estimation(outputs, [(84, 84)])[0]["predicted_depth"].detach().numpy()
     assert raw.std() > 1e-3
@@ -212,7 +227,10 @@ def test_every_depth_family_of_transformers_is_placed_or_refused():
 def test_the_detector_gives_the_librarys_best_box_or_a_message(tmp_path, images, monkeypatch):
     folder, image = tiny_models.grounding_dino(tmp_path), images[0, 0, :61]
     found = detector.Detector(str(folder), torch.device("cpu"))
-    processor, model = T.AutoProcessor.from_pretrained(folder), T.GroundingDinoForObjectDetection.from_pretrained(folder)
+    processor, model = (
+        T.AutoProcessor.from_pretrained(folder),
+        T.GroundingDinoForObjectDetection.from_pretrained(folder),
+    )
     outputs = model(**processor(images=image, text=[["red cube"]], return_tensors="pt"))
     (theirs,) = processor.post_process_grounded_object_detection(outputs, target_sizes=[(61, 84)])
     box = theirs["boxes"][theirs["scores"].argmax()].detach().view(2, 2).numpy().clip(0, [84, 61])
@@ -229,7 +247,10 @@ def test_gated_missing_and_damaged_weights_get_a_message(tiny_sam3, tmp_path, mo
         raise huggingface_hub.errors.LocalEntryNotFoundError("403 Forbidden")
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", gated)
-    for keywords, name in [({"masks": "sam3"}, "facebook/sam3"), ({"masks": "sam2", "prompts": "sim"}, "facebook/sam2")]:
+    for keywords, name in [
+        ({"masks": "sam3"}, "facebook/sam3"),
+        ({"masks": "sam2", "prompts": "sim"}, "facebook/sam2"),
+    ]:
         with pytest.raises(SetupError, match=f"{name}.*gated.*hf auth login"):
             Canonicalizer(task="CanonLift", **keywords)
     with pytest.raises(SetupError, match="some/model"):
@@ -264,6 +285,8 @@ def test_the_real_sam3_finds_the_cube():
 @pytest.mark.slow
 @pytest.mark.parametrize(("depth", "name"), [("da3", da3.MODEL), ("depth-anything/Depth-Anything-V2-Small-hf",) * 2])
 def test_real_depth_rises_with_distance(make, depth, name):
+    if depth == "da3":
+        pytest.importorskip("depth_anything_3")
     present(name)
     env = make(view="rgb", image_size=256)
     env.reset(seed=DEVELOPMENT_SEED)

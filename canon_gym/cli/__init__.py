@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from canon_gym.cli import data, evaluate, inspect, learn
+from canon_gym.cli import data, evaluate, inspect, learn, perceive
 from canon_gym.errors import CanonError
 
 app = typer.Typer(
@@ -21,7 +21,12 @@ app.command()(inspect.preview)
 app.command()(learn.collect)
 app.command()(data.convert)
 app.add_typer(data.lerobot, name="lerobot")
+app.command()(perceive.canonicalize)
 app.add_typer(learn.train, name="train")
+learn.train.command()(perceive.sam3)
+learn.train.command()(perceive.da3)
+learn.train.command()(perceive.distill)
+app.command()(perceive.score)
 app.command("eval")(evaluate.evaluate)
 app.command()(evaluate.report)
 app.command()(evaluate.serve)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from canon_gym.cli.options import Device, Groups, parse_groups
+from canon_gym.cli.options import DEPTH, MASKS, Device, Groups, Prompts, parse_groups, parse_prompts
 from canon_gym.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,8 +44,9 @@ def evaluate(
     view: Annotated[str | None, Option(help=f"{_UNKNOWN} [default: l0]")] = None,
     camera: Annotated[list[str] | None, Option(help=f"{_UNKNOWN} Repeat. [default: the task's]")] = None,
     image_size: Annotated[int | None, Option(help=f"{_UNKNOWN} [default: 84]")] = None,
-    masks: Annotated[str | None, Option(help=f"learned, sim (an oracle) or a folder. {_OWN}")] = None,
-    depth: Annotated[str | None, Option(help=f"learned, sim (an oracle) or a folder. {_OWN}")] = None,
+    masks: Annotated[str | None, Option(help=f"{MASKS} {_OWN}")] = None,
+    depth: Annotated[str | None, Option(help=f"{DEPTH} {_OWN}")] = None,
+    prompts: Prompts = None,
     renderer: Annotated[str | None, Option(help=f"fast or native. {_OWN}")] = None,
     ycb_dir: Annotated[Path | None, Option(help="Textured YCB scans for the clutter. [default: plain meshes]")] = None,
     max_steps: Annotated[int | None, Option(help="The time limit. [default: the task's]")] = None,
@@ -59,7 +60,8 @@ def evaluate(
     _evaluate(
         tasks, policy, episodes=episodes, seed=seed, num_envs=num_envs, out=out, groups=parse_groups(group),
         view=view, cameras=camera or None, image_size=image_size, masks=masks, depth=depth, renderer=renderer,
-        ycb_dir=ycb_dir, max_steps=max_steps, videos=videos, device=device, timeout=timeout, ray=ray,
+        prompts=parse_prompts(prompts), ycb_dir=ycb_dir, max_steps=max_steps, videos=videos, device=device,
+        timeout=timeout, ray=ray,
     )  # fmt: skip
 
 
@@ -82,7 +84,7 @@ def _finish(results: "Results", out: Path | None) -> None:
 
     # The headline comes last, where it stays on the screen.
     details = results.tables("comparisons", "method_comparisons")
-    for table in details + results.tables("success", "methods", "errors"):
+    for table in details + results.tables("success", "methods", "not_found", "errors"):
         show(table.title, table.header, table.rows, table.note, table.labels)
     print(f"\nReport: {out / 'report.html'}" if out else "\nNothing was saved; --out FOLDER keeps a run.")
     if results.summary["errors"]:

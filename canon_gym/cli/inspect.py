@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from canon_gym.cli.options import Cameras, Depth, Masks, Renderer
+from canon_gym.cli.options import Cameras, Depth, Masks, Prompts, Renderer, parse_prompts
 from canon_gym.envs.tasks import TASKS, lookup
 from canon_gym.errors import InputError
 
@@ -77,6 +77,7 @@ def preview(
     out: Annotated[Path, Option(help="A new .png or .jpg file.")] = Path("preview.png"),
     masks: Masks = "learned",
     depth: Depth = "learned",
+    prompts: Prompts = None,
     cameras: Cameras = None,
     image_size: int = 84,
     renderer: Renderer = None,
@@ -95,7 +96,7 @@ def preview(
     refuse_existing(out)
     with closing(TaskEnv(found, channels=(), cameras=cameras or None, image_size=image_size, renderer=renderer)) as env:
         views = [
-            Canonicalizer(view, masks, depth, cameras=env.cameras, task=found)
+            Canonicalizer(view, masks, depth, prompts=parse_prompts(prompts), cameras=env.cameras, task=found)
             for view in dict.fromkeys(["rgb", *VIEWS])
         ]
         sheet = contact_sheet(env, {variant: found.presets[variant] for variant in variants}, views, seed)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from canon_gym.cli.options import Cameras, Depth, Device, Masks, Renderer
+from canon_gym.cli.options import Cameras, Depth, Device, Masks, Prompts, Renderer, parse_prompts
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of
 
@@ -15,7 +15,7 @@ Out = Annotated[Path, Option(help="A new checkpoint folder.")]
 Steps = Annotated[int | None, Option(help="Optimizer steps. [default: a few minutes' worth on a CPU]")]
 BatchSize = Annotated[int | None, Option(help="Examples per step.")]
 
-train = typer.Typer(help="Train a policy or a segmenter.", no_args_is_help=True, rich_markup_mode=None)
+train = typer.Typer(help="Train a policy, a segmenter or an adapter.", no_args_is_help=True, rich_markup_mode=None)
 
 
 def collect(
@@ -61,6 +61,7 @@ def policy(
     view: Annotated[str | None, Option(help="[default: l0, or that of a file of canonical pictures]")] = None,
     masks: Masks = "learned",
     depth: Depth = "learned",
+    prompts: Prompts = None,
     blind: Annotated[bool, Option("--blind", help="See the robot's own state and no picture.")] = False,
     recolour: Annotated[bool, Option("--recolour", help="With --view rgb: repaint the pictures at random.")] = False,
     split: Annotated[str | None, Option(help="Use only the demonstrations that mask/SPLIT lists.")] = None,
@@ -78,7 +79,7 @@ def policy(
     default = PRESETS[one_of("preset", preset, PRESETS)].budget
     loss = train_policy(
         data, out, preset=preset, settings=parse(setting or []), view=view, masks=masks, depth=depth, blind=blind,
-        recolour=recolour, split=split, seed=seed, device=device, logs=logs,
+        prompts=parse_prompts(prompts), recolour=recolour, split=split, seed=seed, device=device, logs=logs,
         budget=_budget(default, steps=steps, batch_size=batch_size, learning_rate=learning_rate),
     )  # fmt: skip
     print(f"Wrote {out}, for --policy. Final loss: {loss:.3f}.")

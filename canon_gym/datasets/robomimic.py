@@ -27,6 +27,16 @@ class Demonstration:
     """Such as "demo_7". Without one, it is numbered by its place in the file."""
 
 
+def packing(picture: tuple[int, ...]) -> dict[str, Any]:
+    """How h5py is to store an array of pictures of this shape."""
+    return {"chunks": (1, *picture), "compression": "lzf", "shuffle": True}
+
+
+def versioned(about: Mapping[str, Any]) -> dict[str, Any]:
+    plain = about.get("view", "rgb") == "rgb" and not about.get("controller")
+    return {**about, "format": 1 if plain else FORMAT}
+
+
 def write(
     path: Path,
     demonstrations: Iterable[Demonstration],
@@ -43,16 +53,26 @@ def write(
             steps = len(demonstration.arrays["actions"])
             group.attrs.update({**demonstration.attributes, "num_samples": steps})
             for name, values in demonstration.arrays.items():
-                picture = (
-                    {"chunks": (1, *values.shape[1:]), "compression": "lzf", "shuffle": True} if values.ndim > 2 else {}
-                )
-                group.create_dataset(name, data=values, **picture)
+                group.create_dataset(name, data=values, **(packing(values.shape[1:]) if values.ndim > 2 else {}))
             total += steps
         for split, names in (splits or {}).items():
             file[f"mask/{split}"] = np.array(names, "S")
-        plain = about.get("view", "rgb") == "rgb" and not about.get("controller")
-        about = {**about, "format": 1 if plain else FORMAT}
+        about = versioned(about)
         data.attrs.update({"total": total, "env_args": json.dumps(env_args), "canon_gym": json.dumps(about)})
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path) as file:
+            # Left to itself, HDF5's cache of metadata grows by 20 kB with each demonstration that is read.
+            cache = file.id.get_mdc_config()
+            cache.set_initial_size = True
+            cache.min_size = cache.initial_size = cache.max_size = 2**18
+            file.id.set_mdc_config(cache)
+            yield file
+    except (OSError, RuntimeError, KeyError) as error:  # h5py raises each of these for damaged bytes.
+        raise InputError(f"{path} is missing, cut short or not an HDF5 file: {error}") from error
 
 
 class RobomimicFile:
@@ -60,7 +80,7 @@ class RobomimicFile:
 
     def __init__(self, path: Path, split: str | None = None) -> None:
         self.path = path
-        with self._open() as file:
+        with opened(self.path) as file:
             if not isinstance(data := file.get("data"), h5py.Group):
                 raise InputError(f"{path} has no group named data, so it is not a robomimic dataset.")
             self.attributes = _attributes(data)
@@ -88,7 +108,7 @@ class RobomimicFile:
 
     def has(self, key: str) -> bool:
         """Whether every demonstration holds this array, such as "expert_actions" or "obs/agentview_depth"."""
-        with self._open() as file:
+        with opened(self.path) as file:
             return all(f"data/{name}/{key}" in file for name in self.names)
 
     def read(self, keys: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
@@ -97,23 +117,10 @@ class RobomimicFile:
 
     def demonstrations(self, keys: Sequence[str]) -> Iterator[Demonstration]:
         """The same, each with its name and attributes."""
-        with self._open() as file:
+        with opened(self.path) as file:
             for name in self.names:
                 arrays = {key: self._member(file, name, key)[()] for key in keys}
                 yield Demonstration(arrays, _attributes(file["data"][name]), name)
-
-    @contextmanager
-    def _open(self) -> Iterator[h5py.File]:
-        try:
-            with h5py.File(self.path) as file:
-                # Left to itself, HDF5's cache of metadata grows by 20 kB with each demonstration that is read.
-                cache = file.id.get_mdc_config()
-                cache.set_initial_size = True
-                cache.min_size = cache.initial_size = cache.max_size = 2**18
-                file.id.set_mdc_config(cache)
-                yield file
-        except (OSError, RuntimeError, KeyError) as error:  # h5py raises each of these for damaged bytes.
-            raise InputError(f"{self.path} is missing, cut short or not an HDF5 file: {error}") from error
 
     def _member(self, file: h5py.File, name: str, key: str) -> h5py.Dataset:
         if not isinstance(member := file.get(f"data/{name}/{key}"), h5py.Dataset) or not member.shape:

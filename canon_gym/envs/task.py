@@ -15,6 +15,8 @@ class Task:
     """`module:Class` of a `Simulator`."""
     presets: Mapping[str, tuple[Shift, ...]]
     instruction: str
+    target: str
+    """What to call the target, for a model that finds things by name."""
     horizon: int
     cameras: tuple[str, ...]
     renderers: tuple[str, ...]

@@ -1,6 +1,7 @@
 """Contact sheets: variants down, views across."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -9,6 +10,7 @@ from canon_gym.envs.task_env import TaskEnv
 from canon_gym.frames import stack
 from canon_gym.ood_variants import Shift
 from canon_gym.perception.canonicalizer import Canonicalizer
+from canon_gym.perception.prompts import NothingFound
 
 _TILE, _GAP, _MARGIN, _HEADING = 168, 6, 64, 26
 
@@ -41,12 +43,23 @@ def contact_sheet(
     for row, (variant, shifts) in enumerate(variants.items()):
         top = _HEADING + row * (tile + _GAP)
         pen.text((_MARGIN // 2, top + tile // 2), variant[:8], "black", font, anchor="mm")
-        env.reset(seed=seed, options={"shifts": shifts})
-        for action in actions:
-            env.step(action)
         for eyes, left in zip(views, lefts, strict=False):
-            frame = stack([env.simulator.capture(eyes.cameras, env.image_size, eyes.reads)])
-            for index, picture in enumerate(displayable(eyes(frame, first=[True])[0])):
+            for index, picture in enumerate(_after(actions, env, seed, shifts, eyes)):
                 enlarged = Image.fromarray(picture).resize((tile, tile), Image.Resampling.NEAREST)
                 sheet.paste(enlarged, (left + index * tile, top))
     return sheet
+
+
+def _after(actions: Sequence[np.ndarray], env: TaskEnv, seed: int, shifts: Sequence[Shift], eyes: Canonicalizer) -> Any:
+    """Each camera's picture after these actions. There are none if a tracker finds nothing to start from."""
+    env.reset(seed=seed, options={"shifts": shifts})
+    frames = []
+    for step in range(len(actions) + 1):
+        if eyes.tracks or step == len(actions):
+            frames.append(env.simulator.capture(eyes.cameras, env.image_size, eyes.reads))
+        if step < len(actions):
+            env.step(actions[step])
+    try:
+        return displayable((eyes.episode if eyes.tracks else eyes)(stack(frames))[-1])
+    except NothingFound:
+        return []

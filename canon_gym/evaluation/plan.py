@@ -128,10 +128,14 @@ class Plan:
     def _contender(self, task: Task, policy: Policy) -> Contender:
         fixed = {key: policy.inputs[key] for key in _FIXED_BY_TRAINING if key in policy.inputs}
         inputs = {**policy.inputs, **self.request.inputs, **fixed}
+        view = "rgb" if policy.blind else inputs.get("view", "l0")
+        # A policy's own prompts are for its own masks.
+        own = policy.inputs.get("prompts") if inputs.get("masks", "learned") == policy.inputs.get("masks") else None
         eyes = Canonicalizer(
-            "rgb" if policy.blind else inputs.get("view", "l0"),
+            view,
             inputs.get("masks", "learned"),
             inputs.get("depth", "learned"),
+            prompts=None if view == "rgb" else self.request.inputs.get("prompts", own),
             cameras=camera_names(task, inputs.get("cameras")),
             task=task,
             device=self.request.device,

@@ -15,6 +15,7 @@ from canon_gym.evaluation.plan import Contender, Episode, Plan
 from canon_gym.evaluation.worker import Job, Report
 from canon_gym.evaluation.workers import Loss, Workers
 from canon_gym.frames import stack, to_observation
+from canon_gym.perception.prompts import NothingFound
 from canon_gym.perception.scores import MASKS, iou, overlaps
 from canon_gym.policies.policy import MAX_OBSERVED_FRAMES, Expert, Turn
 
@@ -51,7 +52,7 @@ class _Running:
                     f"{found[name]}. Train it on demonstrations of this task."
                 )
 
-    def outcome(self, error: str | None = None) -> Outcome:
+    def outcome(self, error: str | None = None, **more: str) -> Outcome:
         report, episode, task = self.report, self.episode, self.contender.task
         record = {
             "env_id": task.env_id(episode.variant if episode.variant in task.presets else "ID"),
@@ -63,6 +64,7 @@ class _Running:
             "stage": (report.stage if report else Stage.NONE).name.lower(),
             **{f"iou_{mask}": value for mask, value in iou(self.overlaps).items()},
             "oracle": self.contender.oracle,
+            **more,
         }
         return Outcome(record, report.actions if report else None)
 
@@ -143,6 +145,13 @@ class _Table:
         asking = [slot for slot in reports if not len(self._running[slot].queued)]
         try:
             self._observe(contender, reports)
+        except NothingFound as error:
+            # The method failed, not the run. Left out as errors, its hardest scenes would raise its score.
+            for slot in (blind := {slot for slot, _ in error.streams}):
+                yield self._running.pop(slot).outcome(not_found=str(error))
+            if others := {slot: report for slot, report in reports.items() if slot not in blind}:
+                yield from self._decide(contender, others)
+            return
         except Exception as error:
             yield from (self._running.pop(slot).outcome(f"Perception failed: {_words(error)}") for slot in reports)
             return
@@ -162,7 +171,7 @@ class _Table:
         observations = [dict(sight.robot) for _, sight in rows]
         if not contender.policy.blind:
             eyes, frame, slots = contender.eyes, stack([sight.frame for _, sight in rows]), [slot for slot, _ in rows]
-            with self._beside_workers():
+            with nullcontext() if eyes.large else self._beside_workers():
                 seen = eyes.perceive(frame, slots, [reports[slot].steps == 0 for slot in slots])
             for row, (slot, pictures) in enumerate(zip(slots, eyes.draw(seen), strict=True)):
                 observations[row] |= to_observation({"image": pictures}, eyes.cameras)

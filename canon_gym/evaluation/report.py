@@ -43,7 +43,7 @@ class Results:
         return [table for tables in each for kind, table in tables.items() if not kinds or kind in kinds]
 
     def __str__(self) -> str:
-        return export.markdown(self.tables("success", "errors", "methods"))
+        return export.markdown(self.tables("success", "errors", "not_found", "methods"))
 
     def write(self, folder: Path) -> None:
         summary, tables = json.dumps(self.summary, indent=1) + "\n", self.tables()

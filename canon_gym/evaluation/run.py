@@ -39,6 +39,7 @@ def evaluate(
     view: str | None = None,
     masks: Any = None,
     depth: Any = None,
+    prompts: Any = None,
     cameras: Sequence[str] | None = None,
     image_size: int | None = None,
     renderer: str | None = None,
@@ -58,7 +59,7 @@ def evaluate(
         variants: Further variants by name, each a list of shifts of the ID scene.
         groups: Methods by name, each with the names of the policies that are its training seeds.
         view, cameras, image_size: As in `gym.make`, for the policies that do not record their own.
-        masks, depth, renderer: As in `gym.make`, in place of what a policy records.
+        masks, depth, prompts, renderer: As in `gym.make`, in place of what a policy records.
         ycb_dir: Textured YCB scans for every Clutter shift, in place of the plain meshes.
         max_steps: In place of the task's time limit.
         videos: How many episodes report.html shows.
@@ -75,6 +76,7 @@ def evaluate(
         "view": view,
         "masks": masks,
         "depth": depth,
+        "prompts": prompts,
         "cameras": cameras,
         "image_size": image_size,
         "renderer": renderer,

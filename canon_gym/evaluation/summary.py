@@ -80,6 +80,7 @@ def _cell(scored: Cell, played: Cell) -> dict[str, Any]:
         "episodes": episodes,
         "errors": len(played) - episodes,
         "error_messages": dict(Counter(r["error"] for r in played.values() if r["error"]).most_common(3)),
+        "not_found": dict(Counter(r["not_found"] for r in scored.values() if "not_found" in r).most_common(3)),
         "rate": successes / episodes if episodes else None,
         "interval": statistics.wilson(successes, episodes) if episodes else None,
         "stages": dict(Counter(record["stage"] for record in scored.values())),

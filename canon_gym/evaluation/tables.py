@@ -30,6 +30,7 @@ def task_tables(task: str, about: dict[str, Any]) -> dict[str, Table]:
     tables = {
         "success": _success(task, about),
         "errors": _errors(task, about),
+        "not_found": _not_found(task, about),
         "methods": _methods(task, about),
         "method_comparisons": _method_comparisons(task, about),
         "comparisons": _comparisons(task, about),
@@ -83,15 +84,24 @@ def _success(task: str, about: dict[str, Any]) -> Table:
     return Table(task, ["Policy", *about["variants"], *[OOD_MEAN, "Worst", "Retained"] * shifted], rows, note)
 
 
-def _errors(task: str, about: dict[str, Any]) -> Table:
-    rows = [
+def _messages(about: dict[str, Any], key: str) -> list[list[str]]:
+    return [
         [name, variant, message, str(count)]
         for name, row in _rows(about)
         for variant, cell in row["cells"].items()
-        for message, count in cell["error_messages"].items()
+        for message, count in cell[key].items()
     ]
+
+
+def _errors(task: str, about: dict[str, Any]) -> Table:
     note = "These episodes are in no rate, so a rate beside them may mislead. The same command plays them again."
-    return Table(f"{task}: errors", ["Policy", "Variant", "Error", "Episodes"], rows, note, labels=3)
+    header = ["Policy", "Variant", "Error", "Episodes"]
+    return Table(f"{task}: errors", header, _messages(about, "error_messages"), note, labels=3)
+
+
+def _not_found(task: str, about: dict[str, Any]) -> Table:
+    note, header = "These episodes count as failures.", ["Policy", "Variant", "Message", "Episodes"]
+    return Table(f"{task}: prompts that found nothing", header, _messages(about, "not_found"), note, labels=3)
 
 
 def _comparisons(task: str, about: dict[str, Any]) -> Table:

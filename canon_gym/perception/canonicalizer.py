@@ -71,6 +71,7 @@ class Canonicalizer:
                     raise InputError(f"{source.name} predicts {source.channels[0]} alone. Name another for {channel}.")
         self.oracle = self.reads != ("image",)
         self.tracks = any(source.tracks for source in self._sources.values())
+        self.large = any(source.large for source in self._sources.values())
         self.predicts_masks = "labels" in self._sources
 
     def reset(self) -> None:

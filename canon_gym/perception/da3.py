@@ -1,15 +1,17 @@
 """`depth="da3"`: Depth Anything 3, on each picture by itself."""
 
 import json
+import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import nn
 
 from canon_gym import hub
-from canon_gym.errors import InputError, require, whole_number
+from canon_gym.errors import InputError, SetupError, require, whole_number
 from canon_gym.frames import Frame
 from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import pick_device, seeded
@@ -26,7 +28,7 @@ _CPU_BATCH, _CUDA_BATCH = 2, 16
 
 
 class DepthAnything3(Source):
-    channels = ("depth",)
+    channels, large = ("depth",), True
 
     def __init__(self, order: Order) -> None:
         super().__init__(order)
@@ -34,10 +36,10 @@ class DepthAnything3(Source):
         self.base, self.device = saved["base"] if saved else order.model or MODEL, pick_device(order.device)
         resolution = saved["resolution"] if saved else RESOLUTION if order.resolution is None else order.resolution
         self.resolution = whole_number("Depth Anything 3's resolution", resolution, 2 * _PATCH, 2016)
-        require("depth_anything_3.cfg", "da3")
+        library = _library()
         folder = hub.fetch(self.base, "da3")
         with seeded(0):
-            self.model, self.sha256 = _load(folder), hub.fingerprint(folder)
+            self.model, self.sha256 = _load(library, folder), hub.fingerprint(folder)
             if saved:
                 self.sha256 = lora.restore(saved, self.model, self.adapted_layers(), self.sha256)
         self.model.to(self.device)
@@ -65,10 +67,18 @@ class DepthAnything3(Source):
         return like(frame["image"], {"depth": torch.cat([self.forward(part) for part in parts])})
 
 
-def _load(folder: Path) -> nn.Module:
+def _library() -> Any:
+    if not hasattr(torch.jit, "script"):
+        raise SetupError(f'Depth Anything 3 needs a torch before 2.16, not {torch.__version__}: pip install ".[da3]"')
+    with warnings.catch_warnings(action="ignore"):  # Of deprecations in its own code.
+        for module in ("model.da3", "cfg", "registry"):
+            require(f"depth_anything_3.{module}", "da3")
+    return require("depth_anything_3", "da3")
+
+
+def _load(library: Any, folder: Path) -> nn.Module:
     """The library's own loader imports all its 3D exporters, and passes over missing weights."""
-    building, known = require("depth_anything_3.cfg", "da3"), require("depth_anything_3.registry", "da3").MODEL_REGISTRY
-    require("depth_anything_3.model.da3", "da3")
+    building, known = library.cfg, library.registry.MODEL_REGISTRY
     try:
         name = json.loads((folder / "config.json").read_bytes())["model_name"]
         model = building.create_object(building.load_config(known[name]))

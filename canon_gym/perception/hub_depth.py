@@ -33,7 +33,7 @@ def gives_disparity(config: Any) -> bool:
 
 
 class HubDepth(Source):
-    channels = ("depth",)
+    channels, large = ("depth",), True
 
     def __init__(self, order: Order) -> None:
         super().__init__(order)

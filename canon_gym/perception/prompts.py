@@ -1,6 +1,6 @@
 """What `prompts=` may say: for each camera and label, how a promptable model is to find it."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,7 +50,7 @@ Prompts = dict[Label, tuple[Prompt, ...]]
 class NothingFound(InputError):
     """A prompt failed on the first frame of these `streams`. The other streams of the batch are as they were."""
 
-    def __init__(self, message: str, streams: Sequence[Hashable] = ()) -> None:
+    def __init__(self, message: str, streams: Sequence[Any] = ()) -> None:
         super().__init__(message)
         self.streams = streams
 

@@ -1,6 +1,7 @@
 """`masks="sam3"`: Eq. 2 of "Choose What to Observe", with transformers' SAM 3."""
 
 from collections.abc import Collection, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ _CPU_BATCH, _CUDA_BATCH = 1, 8
 
 
 class Sam3(Source):
+    large = True
+
     def __init__(self, order: Order) -> None:
         super().__init__(order)
         saved = Checkpoint.open(order.checkpoint, KIND) if order.checkpoint else None
@@ -74,7 +77,7 @@ class Sam3(Source):
     def find(self, vision: Any, text: tuple[Any, torch.Tensor]) -> Any:
         """The model's instances of one text in each picture."""
         (encoded, used), count = text, len(vision.fpn_hidden_states[0])
-        each = type(encoded)(pooler_output=encoded.pooler_output.expand(count, -1, -1))
+        each = SimpleNamespace(pooler_output=encoded.pooler_output.expand(count, -1, -1))
         return self.model(vision_embeds=vision, text_embeds=each, attention_mask=used.expand(count, -1))
 
     @torch.no_grad()

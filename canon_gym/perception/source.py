@@ -41,6 +41,8 @@ class Source:
     sha256: str | None = None
     prompts: Any = None
     """As it took them, with its defaults spelt out."""
+    large = False
+    """Whether it costs far more than the simulators, and so should have their cores."""
     tracks = False
     """Whether it remembers earlier frames, and so must be shown every one."""
 

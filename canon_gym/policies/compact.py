@@ -23,6 +23,8 @@ class CompactShape:
     keypoints: int = 24
     hidden: int = 256
     ode_steps: int = 6
+    played: int | None = None
+    """Actions played of each chunk. By default, all."""
 
     frames: ClassVar[int] = 1
     draws: ClassVar[int] = 4
@@ -30,10 +32,8 @@ class CompactShape:
     def __post_init__(self) -> None:
         for name in ("chunk", "keypoints", "hidden"):
             whole_number(name, getattr(self, name), 1, 4096)
-
-    @property
-    def played(self) -> int:
-        return self.chunk
+        if self.played is not None:
+            whole_number("played", self.played, 1, self.chunk)
 
 
 class _Keypoints(nn.Module):

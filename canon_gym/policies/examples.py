@@ -18,7 +18,7 @@ from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.progress import track
 from canon_gym.views import VIEWS
 
-_PERCEPTION = ("view", "masks", "depth")
+_PERCEPTION = ("view", "masks", "depth", "prompts")
 _SETUP = ("cameras", "image_size", "renderer", "controller")
 _GPU_SHARE = 0.25
 """Pictures that fit in this share of a GPU's free memory are copied there."""
@@ -35,6 +35,7 @@ class Demonstrations:
         view: str | None = None,
         masks: Any = "learned",
         depth: Any = "learned",
+        prompts: Any = None,
         blind: bool = False,
         recolour: bool = False,
         device: str = "cpu",
@@ -45,10 +46,10 @@ class Demonstrations:
         canonical = not blind and about.get("view", "rgb") != "rgb"
         self._eyes = Canonicalizer(
             "rgb" if blind or canonical else view or "l0", masks, depth,
-            cameras=self.cameras, task=self.task, device=device,
+            prompts=prompts, cameras=self.cameras, task=self.task, device=device,
         )  # fmt: skip
         perception = about if canonical else self._eyes.describe()
-        for key, wanted in zip(_PERCEPTION, (view, masks, depth), strict=True):
+        for key, wanted in zip(_PERCEPTION, (view, masks, depth, prompts), strict=True):
             if canonical and wanted not in (None, "learned") and about.get(key) not in (None, wanted):
                 raise InputError(
                     f"The pictures of {data} are already drawn with {key}={about[key]!r}, not {wanted!r}. Leave "

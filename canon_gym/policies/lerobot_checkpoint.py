@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import safetensors
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HFValidationError
 from lerobot.configs import NormalizationMode, PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from lerobot.processor import NormalizerProcessorStep, UnnormalizerProcessorStep
 
 from canon_gym.errors import CanonError, InputError, SetupError, require
 from canon_gym.files import refuse_existing, staged
-from canon_gym.learning.hub import fetching
+from canon_gym.hub import download
 
 RECORD = "canon_gym.json"
 """Beside LeRobot's files, in a checkpoint that was trained here: its scene, inputs and training."""
@@ -32,14 +30,8 @@ _STATISTICS = {
 
 def locate(name: str) -> Path:
     """The folder itself, or a download of that hub name. Its tensors' files are whole."""
-    folder = Path(name).expanduser()
-    if not folder.exists():
-        wanted = ["*.json", "*.safetensors", "*tokenizer/*"]
-        try:
-            with fetching(name):
-                folder = Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns="checkpoints/*"))
-        except HFValidationError as error:
-            raise InputError(f"{name} is neither a folder nor a hub name such as lerobot/smolvla_base.") from error
+    wanted = ["*.json", "*.safetensors", "*tokenizer/*"]
+    folder = download(name, "lerobot", allow_patterns=wanted, ignore_patterns="checkpoints/*")
     for path in folder.glob("*.safetensors"):
         with _reading(path), safetensors.safe_open(path, "pt"):
             pass

@@ -3,7 +3,6 @@
 import json
 import os
 import pkgutil
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,12 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, SetupError, one_of, require
 from canon_gym.files import BUNDLED
+from canon_gym.hub import is_hub_name
 from canon_gym.policies import settings
 from canon_gym.policies.policy import Expert, Policy, check_scene
 from canon_gym.policies.user import UserPolicy, from_factory
 
 TIMEOUT = 60.0
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def bundled_policies(task: Task) -> list[str]:
@@ -65,7 +64,7 @@ def _split(spec: str) -> tuple[str, list[str]]:
 
 def _on_hub(name: str) -> bool:
     """`weights/typo` beside a folder `weights` is a mistake, not a download."""
-    return bool(_HUB_NAME.fullmatch(name)) and not any(Path(name).parent.glob("*/config.json"))
+    return is_hub_name(name) and not any(Path(name).parent.glob("*/config.json"))
 
 
 def _from_weights(name: str, task: Task | None, device: str, options: Mapping[str, Any]) -> Policy:

@@ -11,7 +11,7 @@ from canon_gym.errors import InputError
 from canon_gym.seeding import Stream, stream
 
 INPUTS: dict[str, Any] = dict.fromkeys(("view", "masks", "depth", "renderer", "proprio"), str)
-INPUTS |= {"cameras": (list, tuple), "image_size": int, "controller": dict}
+INPUTS |= {"cameras": (list, tuple), "image_size": int, "controller": dict, "prompts": (str, dict)}
 """The keywords of `gym.make` that decide what a policy is shown and what its actions mean, and their types."""
 MAX_OBSERVED_FRAMES = 16
 

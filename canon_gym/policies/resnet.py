@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from canon_gym.errors import require
-from canon_gym.learning.hub import fetching
+from canon_gym.hub import fetching
 from canon_gym.policies.network import spatial_softmax
 
 WEIGHTS = "timm/resnet18.a1_in1k"

@@ -93,6 +93,7 @@ def train_policy(
     view: str | None = None,
     masks: Any = "learned",
     depth: Any = "learned",
+    prompts: Any = None,
     blind: bool = False,
     recolour: bool = False,
     split: str | None = None,
@@ -106,7 +107,7 @@ def train_policy(
     Args:
         preset: A key of `PRESETS`.
         settings: Changes to the preset's network; docs/training.md lists them.
-        view, masks, depth: As in `gym.make`. A file of canonical pictures has its own, which stand in for the defaults.
+        view, masks, depth, prompts: As in `gym.make`. A file of canonical pictures brings its own.
         blind: See `state` alone.
         recolour: Repaint the raw pictures at random, as in the segmenter's training.
         logs: A folder for TensorBoard.
@@ -120,7 +121,15 @@ def train_policy(
             raise InputError(f"{out} appears only when it is whole, so the logs need a folder outside it.")
         require("tensorboard", "policies")
     source = Demonstrations(
-        data, split, view=view, masks=masks, depth=depth, blind=blind, recolour=recolour, device=str(where)
+        data,
+        split,
+        view=view,
+        masks=masks,
+        depth=depth,
+        prompts=prompts,
+        blind=blind,
+        recolour=recolour,
+        device=str(where),
     )
     training = {**source.record, "preset": preset, "settings": settings, "seed": seed, **asdict(budget)}
     record = {"scene": source.task.scene, "inputs": source.inputs, "training": training}

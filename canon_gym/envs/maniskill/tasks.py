@@ -12,6 +12,7 @@ TASKS = [
         simulator="canon_gym.envs.maniskill.simulator:GraspYCB",
         presets=presets(YCB_CLUTTER),
         instruction="grasp the green Lego brick and lift it",
+        target="green Lego brick",
         horizon=150,
         cameras=CAMERAS,
         renderers=("native",),

@@ -10,6 +10,7 @@ TASKS = [
         simulator=f"canon_gym.envs.rlbench.simulator:{name}",
         presets=presets(TABLE_COLOURS),
         instruction=instruction,
+        target=target,
         horizon=400,
         cameras=("front", "wrist"),
         renderers=("native",),
@@ -17,10 +18,10 @@ TASKS = [
         threads=False,
         exclusive=True,
     )
-    for name, instruction in {
-        "CloseGrill": "close the grill",
-        "ToiletSeatDown": "toilet seat down",
-        "CloseMicrowave": "close microwave",
-        "OpenBox": "open box",
+    for name, (instruction, target) in {
+        "CloseGrill": ("close the grill", "grill"),
+        "ToiletSeatDown": ("toilet seat down", "toilet"),
+        "CloseMicrowave": ("close microwave", "microwave"),
+        "OpenBox": ("open box", "box"),
     }.items()
 ]

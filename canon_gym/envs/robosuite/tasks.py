@@ -14,16 +14,25 @@ _LIFT: dict[str, Any] = {
     "scene": "lift",
     "simulator": "canon_gym.envs.robosuite.lift:Lift",
     "instruction": "lift the cube",
+    "target": "cube",
     "horizon": 200,
     **_PANDA,
 }
 _HINGED: dict[str, Any] = {"family": "hinged", **_PANDA}
 
 
-def _hinged(name: str, scene: str, instruction: str, horizon: int, practice: int | None = None) -> Task:
+def _hinged(name: str, scene: str, instruction: str, target: str, horizon: int, practice: int | None = None) -> Task:
     simulator = f"canon_gym.envs.robosuite.hinged.simulators:{name}"
     return Task(
-        f"Canon{name}", scene, simulator, presets(TABLE_COLOURS), instruction, horizon, practice=practice, **_HINGED
+        f"Canon{name}",
+        scene,
+        simulator,
+        presets(TABLE_COLOURS),
+        instruction,
+        target,
+        horizon,
+        practice=practice,
+        **_HINGED,
     )
 
 
@@ -31,10 +40,10 @@ TASKS = [
     Task("CanonLift", presets=presets(CUBE_COLOURS, TABLE_COLOURS), **_LIFT),
     Task("CanonLiftObj", presets=presets(CUBE_COLOURS), **_LIFT),
     Task("CanonLiftBg", presets=presets(TABLE_COLOURS), **_LIFT),
-    _hinged("CloseGrill", "close-grill", "close the grill", 100, practice=60),
-    _hinged("ToiletSeatDown", "toilet-seat-down", "toilet seat down", 150),
-    _hinged("CloseMicrowave", "close-microwave", "close microwave", 120, practice=72),
-    _hinged("OpenBox", "open-box", "open box", 200),
+    _hinged("CloseGrill", "close-grill", "close the grill", "grill", 100, practice=60),
+    _hinged("ToiletSeatDown", "toilet-seat-down", "toilet seat down", "toilet", 150),
+    _hinged("CloseMicrowave", "close-microwave", "close microwave", "microwave", 120, practice=72),
+    _hinged("OpenBox", "open-box", "open box", "box", 200),
 ]
 ENV_NAMES = {"Lift": TASKS[0], **{task.name: task for task in TASKS if task.family == "hinged"}}
 """The task of each env, by the name under which robosuite and its datasets know it."""

@@ -21,7 +21,7 @@ _CPU_BATCH, _CUDA_BATCH = 2, 16
 
 
 class Tracker(Source):
-    tracks = True
+    large = tracks = True
 
     def __init__(self, order: Order) -> None:
         super().__init__(order)

@@ -66,7 +66,7 @@ def ours(task, resolution):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, every=3, sizes=f"224,320,{RESOLUTION}")
+    options = arguments(__doc__, every=3, sizes=f"224,{RESOLUTION},448")
     print(machine(options.task), f"torch threads: {torch.get_num_threads()}")
     frames, sizes, rows = episode(options.task, options.every), sorted(set(map(int, options.sizes.split(",")))), []
     contenders = {f'`masks="sam2@{size}"`': ours(options.task, size) for size in sizes}

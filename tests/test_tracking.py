@@ -15,10 +15,10 @@ from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
 from canon_gym.evaluation.perception import score_perception
 from canon_gym.frames import Label
-from canon_gym.perception.prompts import NothingFound
+from canon_gym.perception.prompts import Marks, NothingFound
 from canon_gym.perception.scores import iou, overlaps
 from canon_gym.perception.source import Order
-from canon_gym.perception.tracking import regions, tracker, vlm
+from canon_gym.perception.tracking import locate, regions, tracker, vlm
 from canon_gym.perception.tracking.attention import attend
 
 pytest.importorskip("transformers")
@@ -110,7 +110,6 @@ def test_boxes_and_points_start_it_and_it_recovers_after_an_occlusion(frames):
 def test_a_phrase_picks_among_numbered_regions(frames, monkeypatch):
     """The judge here reads the truth. benchmarks/picking.py asks a real model."""
     image, cube, seen = frames["image"][0, 1], frames["labels"][0, 1] == Label.TARGET, []
-    monkeypatch.setattr(regions, "_GRID", 12)
     monkeypatch.setattr(
         regions, "numbered", lambda i, masks, real=regions.numbered: seen.append(masks) or real(i, masks)
     )
@@ -133,10 +132,14 @@ def test_the_real_smolvlm2_reads_a_picture():
     assert "red" in judge(Image.new("RGB", (512, 512), "red"), "What colour is this? Answer with one word.").lower()
 
 
-def test_text_starts_it_through_the_detector(frames, tmp_path):
-    folder = pytest.importorskip("tiny_models").grounding_dino(tmp_path)
-    prompts = {"gripper": None, "target": {"text": "red cube", "model": str(folder)}}
-    assert Canonicalizer(masks=SMALL, prompts=prompts).step(frames["image"][0, 0])[..., 0].any()
+def test_text_starts_it_from_the_detectors_box(frames, monkeypatch):
+    """The detector here reads the truth. test_foundation.py has the real class."""
+    cube = frames["labels"][0, 1] == Label.TARGET
+    boxes = {("some/model", "red cube"): Marks(tuple(np.reshape(box_of(cube), (2, 2)).tolist()), box=True)}
+    monkeypatch.setattr(locate, "Detector", lambda name, device: lambda image, words: boxes[name, words])
+    prompts = {"gripper": None, "target": {"text": "red cube", "model": "some/model"}}
+    found = Canonicalizer(masks="sam2@224", prompts=prompts).step(frames["image"][0, 1])[..., 0] > 0
+    assert (found & cube).sum() / (found | cube).sum() > 0.75
 
 
 def test_a_start_that_fails_is_named_and_spares_the_other_slots(frames):

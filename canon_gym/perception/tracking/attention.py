@@ -1,4 +1,4 @@
-"""SAM 2's memory attention, rearranged. It gives what transformers' module gives, in about half the operations."""
+"""SAM 2's memory attention, rearranged. It gives what transformers' module gives, in fewer operations."""
 
 from typing import Any
 

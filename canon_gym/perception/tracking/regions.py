@@ -13,9 +13,12 @@ from canon_gym.perception.tracking.sam2 import Features, Sam2
 
 MOST = 20
 _GRID, _BATCH = 24, 24
-_QUALITY, _STABILITY = 0.7, 0.8
+_QUALITY, _STABILITY = 0.3, 0.75
+"""Lenient, since SAM 2 rates small things low, and a region that is not offered cannot be picked."""
 _LARGEST = 0.4
 """A region that covers more of the picture is the table or a wall."""
+_SMALL = 0.02
+"""The parts of a region that covers less are left out: they are its faces, and their tags would pile up."""
 _SAME = 0.6
 """The IoU from which two masks are one region."""
 _SIDE, _TAG = 512, 12
@@ -41,7 +44,13 @@ def propose(sam: Sam2, features: Features, size: Sequence[int]) -> np.ndarray:
         left = left[(best & others).sum(dim=(1, 2)) < _SAME * (best | others).sum(dim=(1, 2))]
     if not kept:
         raise NothingFound("SAM 2 finds no region to choose from. Check the picture, or give a box or points.")
-    return np.stack(sorted(kept, key=lambda mask: -mask.sum()))
+    kept.sort(key=lambda mask: -mask.sum())
+    wholes = [
+        mask
+        for index, mask in enumerate(kept)
+        if not any(other.mean() < _SMALL and other[mask].mean() > 0.7 for other in kept[:index])
+    ]
+    return np.stack(wholes)
 
 
 def numbered(image: np.ndarray, masks: np.ndarray) -> Image.Image:

@@ -15,8 +15,8 @@ from canon_gym.perception.tracking.locate import Locator
 from canon_gym.perception.tracking.sam2 import Features, Memory, Sam2
 
 MODEL = "facebook/sam2.1-hiera-tiny"
-RESOLUTION = 448
-_FINGERS = {"pick": "the fingers of the robot's gripper"}
+RESOLUTION = 320
+FINGERS = {"pick": "the fingers of the robot's gripper"}
 _CPU_BATCH, _CUDA_BATCH = 2, 16
 
 
@@ -34,7 +34,7 @@ class Tracker(Source):
         self._locate, self.prompts = None, order.prompts
         with seeded(0):
             if self.prompts != ORACLE:
-                self.prompts = spelt_out(order.prompts, order.task, _FINGERS)
+                self.prompts = spelt_out(order.prompts, order.task, FINGERS)
                 self._locate = Locator(self.prompts, order.cameras, self._device)
             folder = hub.fetch(order.model or MODEL, "foundation")
             self.sam, self.sha256 = Sam2(folder, resolution, self._device), hub.fingerprint(folder)

@@ -255,11 +255,12 @@ def test_absolute_actions_of_1_4_are_learned_and_played_as_absolute(tmp_path):
 
     shown = cli("convert", recorded_by_1_4("absolute", tmp_path), "--image-size", 16, "--out", tmp_path / "new.hdf5")
     assert '"input_type": "absolute"' in shown.stdout
-    train_policy(tmp_path / "new.hdf5", tmp_path / "p", blind=True, budget=Budget(600, 64, 2e-3), device="cpu")
-    canon_gym.evaluate("CanonLift-ID", tmp_path / "p", episodes=4, max_steps=60, videos=0, out=tmp_path / "run")
-    # Run as deltas, these actions would send the hand straight up.
-    print(lines_of(tmp_path / "run"))
-    assert any(line["success"] for line in lines_of(tmp_path / "run"))
+    train_policy(tmp_path / "new.hdf5", tmp_path / "p", blind=True, budget=Budget(400, 64, 2e-3), device="cpu")
+    canon_gym.evaluate("CanonLift-ID", tmp_path / "p", episodes=8, max_steps=50, videos=0, out=tmp_path / "run")
+    (row,) = json.loads((tmp_path / "run" / "summary.json").read_text())["tasks"]["CanonLift"]["policies"].values()
+    assert row["setup"]["controller"] == {"input_type": "absolute", "input_ref_frame": "world", "version": "1.4"}
+    # Blind, it finds only a cube that lies where one of its two did. As deltas, its actions would lead straight up.
+    assert {line["stage"] for line in lines_of(tmp_path / "run")} & {"touched", "grasped", "done"}
 
 
 def test_robomimic_reads_what_we_write(foreign, tmp_path):

@@ -19,7 +19,7 @@ CORE = {
 
 
 def run(name, folder, words):
-    command = [sys.executable, ROOT / "examples" / f"{name}.py", *words.split()]
+    command = [sys.executable, "-Wignore:::torchvision.models._utils", ROOT / "examples" / f"{name}.py", *words.split()]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
@@ -41,6 +41,7 @@ def test_stable_baselines(make, tmp_path):
     assert "| ppo (rgb) |" in run("reinforcement", tmp_path, "--view rgb --steps 1 --envs 1 --episodes 1")
 
 
+@pytest.mark.filterwarnings("ignore:::torchvision")  # robomimic calls it the old way.
 def test_a_robomimic_checkpoint(tmp_path):
     pytest.importorskip("robomimic")
     import torch

@@ -1,10 +1,12 @@
 """Our datasets and envs in LeRobot's real loader and commands."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pytest
 from support import cli, recorded_by_1_4, same
@@ -30,8 +32,6 @@ def arrow_cache(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    import h5py
-
     folder = tmp_path_factory.mktemp("lerobot")
     with h5py.File(source := recorded_by_1_4("absolute", folder), "a") as file:
         file["data"].move("demo_1", "demo_10")
@@ -139,7 +139,8 @@ def test_lerobots_envs_are_ours(make):
 def run_lerobot(command, folder, *flags):
     plugin = ["--env.discover_packages_path=canon_gym.lerobot_env", "--env.type=canon_gym", "--env.view=l0"]
     words = [sys.executable, "-m", f"lerobot.scripts.lerobot_{command}", *plugin, "--policy.device=cpu", *flags]
-    done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(folder / "arrow")}
+    done = subprocess.run(words, cwd=folder, env=os.environ | offline, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
 
 
@@ -156,7 +157,7 @@ def test_lerobots_commands_train_on_our_export_and_step_our_envs(tmp_path):
     cli("lerobot", "export", "l0.hdf5", "--out", "export", cwd=tmp_path)
     assert "Wrote 1 " in cli("lerobot", "import", "export", "--out", "back.hdf5", cwd=tmp_path).stdout
     data = ["--dataset.repo_id=local/lift", "--dataset.root=export", "--steps=1", "--batch_size=2", "--num_workers=0"]
-    run_lerobot("train", tmp_path, *TINY_ACT, *data, "--output_dir=trained")
+    run_lerobot("train", tmp_path, *TINY_ACT, *data, "--trackio.enable=false", "--output_dir=trained")
     policy, run = (
         "--policy.path=trained/checkpoints/last/pretrained_model",
         ["--eval.n_episodes=2", "--eval.batch_size=2"],

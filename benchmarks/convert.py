@@ -14,7 +14,6 @@ from common import arguments, machine, print_table, stock_env
 from canon_gym.datasets import robomimic
 from canon_gym.datasets.collect import collect
 
-
 # The process reads its own peak. The one in its parent's resource usage would start from the parent's.
 COMMAND = "from canon_gym.cli import app; app(standalone_mode=False); print(open('/proc/self/status').read())"
 

@@ -209,6 +209,17 @@ def test_poses_that_are_labelled_as_deltas_need_the_right_controller(tmp_path):
 
 
 @pytest.mark.once
+def test_a_turned_fingertip_frame_matters_to_absolute_actions_alone(tmp_path):
+    delta, absolute = (recorded_by_1_4(kind, tmp_path) for kind in ("delta", "absolute"))
+    for path in (delta, absolute):
+        with h5py.File(path, "a") as file:
+            swap("data/demo_1", "model_file", '"gripper0_eef"', '"gripper0_eef" quat="1 0 0 1"')(file)
+    convert(delta, tmp_path / "new.hdf5", **SMALL)
+    with pytest.raises(InputError, match="pose of 'gripper0_right_eef'"):
+        convert(absolute, tmp_path / "other.hdf5", **SMALL)
+
+
+@pytest.mark.once
 def test_other_mistakes_are_named(foreign, tmp_path):
     new = tmp_path / "new.hdf5"
     for env_id in ("CanonOpenBox-ID", "CanonLift"):

@@ -120,7 +120,9 @@ def _redraw(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift,
     # A step's outcome is the next state. No state follows the last action, so that one is played.
     done = np.array([*successes, env.simulator.step(actions[-1])], int)
     outcomes = {"rewards": done.astype(float), "dones": np.append(done[:-1], 1)}
-    attributes = {"seed": seed, **env.simulator.episode_attributes()}
+    attributes = {
+        key: stored.attributes[key] for key in stored.attributes.keys() & {"seed"}
+    } | env.simulator.episode_attributes()
     return Demonstration(outcomes | stored.arrays | stack(steps), attributes, stored.name)
 
 

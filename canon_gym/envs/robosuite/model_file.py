@@ -2,6 +2,7 @@
 
 import re
 import xml.etree.ElementTree as ET
+from collections.abc import Collection
 
 import mujoco
 import numpy as np
@@ -42,14 +43,14 @@ class ModelFile:
             raise InputError(f"In its model_file, {body!r} is not oriented by a quaternion.")
         return position, turn
 
-    def check(self, model: mujoco.MjModel, placed: str) -> None:
-        """Refuse a scene whose states would mean something else in `model`. The body `placed` may be anywhere."""
+    def check(self, model: mujoco.MjModel, free: Collection[str]) -> None:
+        """Refuse a scene whose states would mean something else in `model`. The bodies `free` may be anywhere."""
         joints = [_common(model.joint(index).name) for index in range(model.njnt)]
         if self._joints != joints:
             odd = sorted(set(self._joints) ^ set(joints)) or "their order"
             raise InputError(f"Its scene has another robot, gripper or objects than ours. The joints differ in {odd}.")
         for body in map(model.body, range(1, model.nbody)):
-            if body.name != placed and ("body", _common(body.name)) in self._named:
+            if body.name not in free and ("body", _common(body.name)) in self._named:
                 position, turn = self.pose(body.name)
                 turn = turn / np.copysign(np.linalg.norm(turn), turn @ body.quat)
                 _same(f"the pose of {body.name!r}", np.append(position, turn), np.append(body.pos, body.quat))

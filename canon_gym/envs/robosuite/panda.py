@@ -97,7 +97,9 @@ class PandaTask(ABC):
 
     def load(self, model_file: str, state: np.ndarray) -> None:
         stored = ModelFile(model_file)
-        stored.check(self.model, self.target_body)
+        # The frame between the fingertips has no shape. Only absolute actions depend on how it is turned.
+        marker = self.model.body(self.model.site_bodyid[self.hand.id]).name
+        stored.check(self.model, [self.target_body] if self.controller.control.absolute else [self.target_body, marker])
         mujoco.mj_resetData(self.model, self.data)
         self.read_layout(stored)
         self.restore(state)

@@ -18,7 +18,6 @@ DEVELOPMENT = {
 """Colours that no preset uses."""
 
 
-
 if __name__ == "__main__":
     options = arguments(__doc__, episodes=10)
     task, masks = options.task, ("robot", "target")

@@ -170,7 +170,10 @@ def test_a_phones_turned_and_uneven_video_gives_each_frame_once_and_upright(tmp_
 def test_a_robomimic_file_keeps_all_else_and_next_obs_continues_obs(tmp_path):
     with h5py.File(data := tmp_path / "in.hdf5", "w") as file:
         for name, steps in (("demo_10", 16), ("demo_2", 20)):
-            file[f"data/{name}/obs/front_image"], file[f"data/{name}/next_obs/front_image"] = NOISE[:steps], NOISE[1 : steps + 1]
+            file[f"data/{name}/obs/front_image"], file[f"data/{name}/next_obs/front_image"] = (
+                NOISE[:steps],
+                NOISE[1 : steps + 1],
+            )
             file[f"data/{name}/actions"] = np.ones((steps, 7))
         file["data"].attrs["env_args"], file["mask/train"], file["alias"] = "{}", [b"demo_2"], h5py.SoftLink("/mask")
     canonicalize(data, out := tmp_path / "out.h5", masks=Counter())
@@ -189,7 +192,11 @@ def test_our_own_file_is_redrawn_as_training_would_see_it(demos, tmp_path):
     eyes, keys = Canonicalizer("l1", task="CanonLift"), ["obs/agentview_image", "obs/robot0_eye_in_hand_image"]
     raw, drawn = (np.stack(list(next(Dataset(path).read(keys)).values()), axis=1) for path in (demos, out))
     assert (drawn != eyes({"image": raw})).mean() < 1e-4
-    assert {key: Dataset(out).about[key] for key in ("format", "view", "masks")} == {"format": 2, "view": "l1", "masks": "learned"}
+    assert {key: Dataset(out).about[key] for key in ("format", "view", "masks")} == {
+        "format": 2,
+        "view": "l1",
+        "masks": "learned",
+    }
 
 
 def test_a_student_learns_its_teachers_masks_and_resumes_without_asking_again(demos, tmp_path):
@@ -201,13 +208,21 @@ def test_a_student_learns_its_teachers_masks_and_resumes_without_asking_again(de
             raise KeyboardInterrupt
         return bundled.perceive({"image": images[:, None]})["labels"][:, 0]
 
-    options = {"cameras": ["robot0_eye_in_hand"], "every": 2, "resolution": 42, "budget": Budget(120, 8, 6e-3), "device": "cpu"}
+    options = {
+        "cameras": ["robot0_eye_in_hand"],
+        "every": 2,
+        "resolution": 42,
+        "budget": Budget(120, 8, 6e-3),
+        "device": "cpu",
+    }
     with pytest.raises(KeyboardInterrupt):
         distill(demos, out := tmp_path / "student", teacher, **options)
     distill(demos, out, teacher, **options)
     frames = json.loads((out / "config.json").read_text())["training"]["frames"]
     assert sum(asked[5:]) < 0.75 * frames
-    images, truth = next(Dataset(demos).read(["obs/robot0_eye_in_hand_image", "obs/robot0_eye_in_hand_labels"])).values()
+    images, truth = next(
+        Dataset(demos).read(["obs/robot0_eye_in_hand_image", "obs/robot0_eye_in_hand_labels"])
+    ).values()
     student = Canonicalizer(masks=out, cameras=options["cameras"], task="CanonLift")
     assert min(iou(overlaps(student.perceive({"image": images[:, None]})["labels"][:, 0], truth)).values()) > 0.6
     with pytest.raises(InputError, match="predicts labels alone"):

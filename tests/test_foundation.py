@@ -98,7 +98,10 @@ def test_sam3_encodes_each_text_and_picture_once_and_a_batch_equals_its_frames(t
         monkeypatch.setattr(T.Sam3Model, name, counted)
     monkeypatch.setattr(sam3, "_CPU_BATCH", 3)
     # The cameras have unequally many prompts.
-    prompts = {CAMERAS[0]: {"gripper": "hand", "target": ["cube", "box"]}, CAMERAS[1]: {"gripper": None, "target": "cube"}}
+    prompts = {
+        CAMERAS[0]: {"gripper": "hand", "target": ["cube", "box"]},
+        CAMERAS[1]: {"gripper": None, "target": "cube"},
+    }
     eyes = Canonicalizer(masks=f"sam3:{tiny_sam3}", prompts=prompts, cameras=CAMERAS, device=device)
     batch = eyes.perceive({"image": images})["labels"]
     assert counts == {"get_text_features": 3, "get_vision_features": 4}
@@ -116,13 +119,19 @@ def test_sam3_takes_the_tasks_text_and_says_when_it_finds_nothing(tiny_sam3, mak
     assert not env.step(np.zeros(7))[0]["agentview_image"].any()  # Later on, things may well be hidden.
     with pytest.raises(NothingFound, match=r"first frame, SAM 3 finds no 'cube'.*train sam3"):
         env.reset(seed=DEVELOPMENT_SEED)
-    scores = score_perception("CanonLift-ID", f"sam3:{tiny_sam3}", episodes=1, seed=DEVELOPMENT_SEED, cameras=CAMERAS[:1])
+    scores = score_perception(
+        "CanonLift-ID", f"sam3:{tiny_sam3}", episodes=1, seed=DEVELOPMENT_SEED, cameras=CAMERAS[:1]
+    )
     assert scores["rows"][0]["iou_robot"] == 0
 
 
 @pytest.mark.parametrize(
     ("prompts", "message"),
-    [("sim", "SAM 3 takes plain text"), ({"gripper": None, "target": {"box": [0, 0, 9, 9]}}, "plain text"), ("a " * 40, "32 tokens")],
+    [
+        ("sim", "SAM 3 takes plain text"),
+        ({"gripper": None, "target": {"box": [0, 0, 9, 9]}}, "plain text"),
+        ("a " * 40, "32 tokens"),
+    ],
 )
 def test_sam3_refuses_other_prompts(tiny_sam3, prompts, message):
     with pytest.raises(InputError, match=message):
@@ -158,7 +167,9 @@ def test_da3_equals_the_library_on_each_picture_alone(tiny_da3, images, device):
     depth = eyes.perceive({"image": images, "labels": np.zeros(images.shape[:-1], np.uint8)})["depth"]
     source = da3.DepthAnything3(Order("da3", CAMERAS, model=str(tiny_da3), resolution=84))
     for ours, image in zip(depth[0], images[0], strict=True):
-        pixels = (torch.from_numpy(image / 255) - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
+        pixels = (torch.from_numpy(image / 255) - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
+            [0.229, 0.224, 0.225]
+        )
         theirs = source.model(pixels.float().permute(2, 0, 1)[None, None]).depth[0, 0].numpy()
         assert np.abs(ours - theirs).max() < theirs.std() * (0.01 if device == "cpu" else 1)
     assert source.forward(torch.from_numpy(images[0, :1, :51, :77])).shape == (1, 51, 77)
@@ -194,7 +205,10 @@ def test_a_depth_model_by_name_is_turned_so_that_far_is_large(tmp_path, images, 
     eyes = Canonicalizer("l1", "learned", folder, task="CanonLift")
     depth = eyes.perceive({"image": images})["depth"]
     assert np.allclose(depth, singly(eyes, images, "depth"), rtol=1e-4)
-    processor, model = T.AutoImageProcessor.from_pretrained(folder), T.AutoModelForDepthEstimation.from_pretrained(folder)
+    processor, model = (
+        T.AutoImageProcessor.from_pretrained(folder),
+        T.AutoModelForDepthEstimation.from_pretrained(folder),
+    )
     outputs = model(**processor(images=images[0, 0], return_tensors="pt"))
     raw = processor.post_process_depth_estimation(outputs, [(84, 84)])[0]["predicted_depth"].detach().numpy()
     assert raw.std() > 1e-3
@@ -212,7 +226,10 @@ def test_every_depth_family_of_transformers_is_placed_or_refused():
 def test_the_detector_gives_the_librarys_best_box_or_a_message(tmp_path, images, monkeypatch):
     folder, image = tiny_models.grounding_dino(tmp_path), images[0, 0, :61]
     found = detector.Detector(str(folder), torch.device("cpu"))
-    processor, model = T.AutoProcessor.from_pretrained(folder), T.GroundingDinoForObjectDetection.from_pretrained(folder)
+    processor, model = (
+        T.AutoProcessor.from_pretrained(folder),
+        T.GroundingDinoForObjectDetection.from_pretrained(folder),
+    )
     outputs = model(**processor(images=image, text=[["red cube"]], return_tensors="pt"))
     (theirs,) = processor.post_process_grounded_object_detection(outputs, target_sizes=[(61, 84)])
     box = theirs["boxes"][theirs["scores"].argmax()].detach().view(2, 2).numpy().clip(0, [84, 61])
@@ -229,7 +246,10 @@ def test_gated_missing_and_damaged_weights_get_a_message(tiny_sam3, tmp_path, mo
         raise huggingface_hub.errors.LocalEntryNotFoundError("403 Forbidden")
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", gated)
-    for keywords, name in [({"masks": "sam3"}, "facebook/sam3"), ({"masks": "sam2", "prompts": "sim"}, "facebook/sam2")]:
+    for keywords, name in [
+        ({"masks": "sam3"}, "facebook/sam3"),
+        ({"masks": "sam2", "prompts": "sim"}, "facebook/sam2"),
+    ]:
         with pytest.raises(SetupError, match=f"{name}.*gated.*hf auth login"):
             Canonicalizer(task="CanonLift", **keywords)
     with pytest.raises(SetupError, match="some/model"):

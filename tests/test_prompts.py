@@ -70,7 +70,9 @@ def test_wrong_choices_are_refused_before_any_download(keywords, message):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_of_prompts_reads_as_editors_save_it(tmp_path, encoding):
     prompts = {"gripper": None, "target": "Würfel"}
-    (path := tmp_path / "Prompts.JSON").write_text(json.dumps(prompts, ensure_ascii=False, indent=1), encoding, newline="\r\n")
+    (path := tmp_path / "Prompts.JSON").write_text(
+        json.dumps(prompts, ensure_ascii=False, indent=1), encoding, newline="\r\n"
+    )
     assert parse_prompts(str(path)) == parse_prompts(json.dumps(prompts)) == prompts
     assert parse_prompts("red cube") == "red cube"
     with pytest.raises(InputError, match="double quotes"):
@@ -78,13 +80,16 @@ def test_a_file_of_prompts_reads_as_editors_save_it(tmp_path, encoding):
 
 
 @pytest.mark.parametrize(
-    ("reply", "chosen"), [("3", [2]), (" 12.", [11]), ("Region 4 is the cube.", [3]), ("[2, 10]", [1, 9]), ("2 and 1", [0, 1])]
+    ("reply", "chosen"),
+    [("3", [2]), (" 12.", [11]), ("Region 4 is the cube.", [3]), ("[2, 10]", [1, 9]), ("2 and 1", [0, 1])],
 )
 def test_a_plain_reply_is_read(reply, chosen):
     assert vlm.pick(lambda *_: reply, PICTURE, "it", 12) == chosen
 
 
-@pytest.mark.parametrize("reply", ["", "None.", "0", "13", "-1", "2.5", "3, but not 5", "Not 3", "1-3", "4 or 5", "the cube"])
+@pytest.mark.parametrize(
+    "reply", ["", "None.", "0", "13", "-1", "2.5", "3, but not 5", "Not 3", "1-3", "4 or 5", "the cube"]
+)
 def test_any_other_reply_is_quoted_and_refused(reply):
     with pytest.raises(NothingFound, match=f"replied '{reply}'"):
         vlm.pick(lambda *_: reply, PICTURE, "it", 12)

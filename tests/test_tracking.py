@@ -111,7 +111,9 @@ def test_a_phrase_picks_among_numbered_regions(frames, monkeypatch):
     """The judge here reads the truth. benchmarks/picking.py asks a real model."""
     image, cube, seen = frames["image"][0, 1], frames["labels"][0, 1] == Label.TARGET, []
     monkeypatch.setattr(regions, "_GRID", 12)
-    monkeypatch.setattr(regions, "numbered", lambda i, masks, real=regions.numbered: seen.append(masks) or real(i, masks))
+    monkeypatch.setattr(
+        regions, "numbered", lambda i, masks, real=regions.numbered: seen.append(masks) or real(i, masks)
+    )
 
     def judge(picture, question):
         assert picture.size == (512, 512)
@@ -143,14 +145,17 @@ def test_a_start_that_fails_is_named_and_spares_the_other_slots(frames):
     eyes(moment(frames, [0]), [0], [True])
     both = moment(frames, [1, 0])
     both["labels"][1, 1] &= 2
-    with pytest.raises(NothingFound, match=f"first frame of the camera '{WRIST}', the target is out of sight") as caught:
+    with pytest.raises(
+        NothingFound, match=f"first frame of the camera '{WRIST}', the target is out of sight"
+    ) as caught:
         eyes(both, [0, 1], [False, True])
     assert caught.value.streams == [(1, WRIST)]
     assert np.array_equal(eyes(moment(frames, [1]), [0], [False])[0], expected)
 
 
 @pytest.mark.parametrize(
-    ("box", "message"), [([10, 10, 90, 40], "outside the picture, which is 84 x 84"), ([0.1, 0.1, 0.5, 0.5], "Give pixels")]
+    ("box", "message"),
+    [([10, 10, 90, 40], "outside the picture, which is 84 x 84"), ([0.1, 0.1, 0.5, 0.5], "Give pixels")],
 )
 def test_a_box_in_other_units_is_refused(frames, box, message):
     with pytest.raises(InputError, match=message):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from canon_gym.cli.options import Cameras, Depth, Device, Masks, Renderer
+from canon_gym.cli.options import Cameras, Depth, Device, Masks, Prompts, Renderer, parse_prompts
 from canon_gym.errors import InputError
 
 NewFile = Annotated[Path, Option(help="A new HDF5 file.")]
@@ -32,6 +32,7 @@ def convert(
     view: Annotated[str, Option(help="From rgb, training can draw any view.")] = "rgb",
     masks: Masks = "learned",
     depth: Depth = "learned",
+    prompts: Prompts = None,
     cameras: Cameras = None,
     image_size: Annotated[int | None, Option(help="[default: 84, or that of a file of canon_gym's]")] = None,
     renderer: Renderer = None,
@@ -48,6 +49,7 @@ def convert(
         view=view,
         masks=masks,
         depth=depth,
+        prompts=parse_prompts(prompts),
         cameras=cameras or None,
         image_size=image_size,
         renderer=renderer,

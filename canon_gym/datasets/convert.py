@@ -31,6 +31,7 @@ def convert(
     view: str = "rgb",
     masks: Any = "learned",
     depth: Any = "learned",
+    prompts: Any = None,
     shifts: Shift | Iterable[Shift] | None = None,
     cameras: Sequence[str] | None = None,
     image_size: int | None = None,
@@ -44,11 +45,11 @@ def convert(
         data: A robomimic file, a file of robosuite's collection script, or a `DataCollectionWrapper`'s folder.
         env_id: The variant to draw, such as "CanonLift-OOD2". By default ID, or that of a file of canon_gym's.
         view: With "rgb", true labels and depth are stored too, and training can draw any view from the file.
-        masks, depth, shifts, device: As in `gym.make`.
+        masks, depth, prompts, shifts, device: As in `gym.make`.
         cameras, image_size, renderer: As in `gym.make`. By default, a file of canon_gym's keeps its own.
         controller: The settings that the actions are meant for, where `data` records none or the wrong ones.
     """
-    data, out = Path(data), Path(out)
+    data, out = Path(data).expanduser(), Path(out).expanduser()
     refuse_existing(out)
     origin = open_origin(data, controller)
     env_id = env_id or origin.env_id
@@ -65,7 +66,7 @@ def convert(
 
     with closing(make()) as env:
         env_args, about = env.simulator.dataset_arguments(), rows.about(env, env_id, look) | {"source": data.name}
-        eyes = Canonicalizer(view, masks, depth, cameras=env.cameras, task=task, device=device)
+        eyes = Canonicalizer(view, masks, depth, prompts=prompts, cameras=env.cameras, task=task, device=device)
     if view != "rgb":
         about |= eyes.describe()
 
@@ -120,9 +121,8 @@ def _redraw(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift,
     # A step's outcome is the next state. No state follows the last action, so that one is played.
     done = np.array([*successes, env.simulator.step(actions[-1])], int)
     outcomes = {"rewards": done.astype(float), "dones": np.append(done[:-1], 1)}
-    attributes = {
-        key: stored.attributes[key] for key in stored.attributes.keys() & {"seed"}
-    } | env.simulator.episode_attributes()
+    attributes = {key: value for key, value in stored.attributes.items() if key == "seed"}
+    attributes |= env.simulator.episode_attributes()
     return Demonstration(outcomes | stored.arrays | stack(steps), attributes, stored.name)
 
 

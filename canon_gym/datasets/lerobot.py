@@ -29,7 +29,7 @@ _NO_REPOSITORY = "a local folder"
 
 def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *, split: str | None = None) -> int:
     """Write a LeRobotDataset to the new folder `out`, with the pictures as `data` holds them. Return its episodes."""
-    out, source = Path(out), Dataset(Path(data), split)
+    out, source = Path(out).expanduser(), Dataset(Path(data).expanduser(), split)
     refuse_existing(out)
     about, (task, _) = source.about, lookup(source.about["env_id"])
     if VIEWS[about.get("view", "rgb")].channels != 3:
@@ -78,7 +78,7 @@ def import_lerobot(
     An export of ours says what it is. For any other, `env_id` names the task, `cameras` maps our cameras to its
     features where they are not `observation.images.<camera>`, and `controller` is as in `gym.make`.
     """
-    folder, out = Path(folder), Path(out)
+    folder, out = Path(folder).expanduser(), Path(out).expanduser()
     refuse_existing(out)
     if not (folder / "meta" / "info.json").is_file():
         raise InputError(f"{folder} has no meta/info.json, so it is no LeRobotDataset. Download one there first.")

@@ -49,7 +49,7 @@ def convert(
         cameras, image_size, renderer: As in `gym.make`. By default, a file of canon_gym's keeps its own.
         controller: The settings that the actions are meant for, where `data` records none or the wrong ones.
     """
-    data, out = Path(data), Path(out)
+    data, out = Path(data).expanduser(), Path(out).expanduser()
     refuse_existing(out)
     origin = open_origin(data, controller)
     env_id = env_id or origin.env_id
@@ -121,7 +121,8 @@ def _redraw(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift,
     # A step's outcome is the next state. No state follows the last action, so that one is played.
     done = np.array([*successes, env.simulator.step(actions[-1])], int)
     outcomes = {"rewards": done.astype(float), "dones": np.append(done[:-1], 1)}
-    attributes = {"seed": seed, **env.simulator.episode_attributes()}
+    attributes = {key: value for key, value in stored.attributes.items() if key == "seed"}
+    attributes |= env.simulator.episode_attributes()
     return Demonstration(outcomes | stored.arrays | stack(steps), attributes, stored.name)
 
 

@@ -134,7 +134,7 @@ class _Run:
             return (arrays[key] for arrays in dataset.read([key]))
 
         def batch_loss() -> torch.Tensor:
-            camera, rows = cameras[torch.randint(len(cameras), ())], torch.randint(dataset.steps, (size,)).numpy()
+            camera, rows = cameras[int(torch.randint(len(cameras), ()))], torch.randint(dataset.steps, (size,)).numpy()
             images, truth = (torch.from_numpy(array[rows]).to(source.device) for array in arrays[camera])
             return loss(images, truth, camera)
 

@@ -112,7 +112,8 @@ class Canonicalizer:
         """The same for the next frames of one episode: by camera, channels (T, H, W, ...). Their sizes may differ."""
         if clip.keys() != set(self.cameras):
             raise InputError(f"Give a picture for each of the cameras {list(self.cameras)}, not for {list(clip)}.")
-        by_size, seen = defaultdict(list), {}
+        by_size = defaultdict(list)
+        seen: dict[str, Frame] = {}
         for camera in self.cameras:
             by_size[self._needed(clip[camera])[self.reads[0]].shape].append(camera)
         for cameras in by_size.values():

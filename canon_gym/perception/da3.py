@@ -76,7 +76,7 @@ def _library() -> Any:
     return require("depth_anything_3", "da3")
 
 
-def _load(library: Any, folder: Path) -> nn.Module:
+def _load(library: Any, folder: Path) -> Any:
     """The library's own loader imports all its 3D exporters, and passes over missing weights."""
     building, known = library.cfg, library.registry.MODEL_REGISTRY
     try:

@@ -1,6 +1,6 @@
 """One camera's episode, as a video or as a folder of pictures."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -83,7 +83,7 @@ class Video(Reel):
         self.names, self.fps, self._size = [f"{i:06}" for i in range(count)], about["fps"] or self.fps, about["size"]
         super().__init__(path, cameras)
 
-    def _reader(self) -> Iterator:
+    def _reader(self) -> Generator:
         # Left to itself, FFmpeg repeats and drops frames to even out a phone's varying rate.
         return imageio_ffmpeg.read_frames(self.path.resolve(), output_params=["-fps_mode", "passthrough"])
 

@@ -36,7 +36,8 @@ def propose(sam: Sam2, features: Features, size: Sequence[int]) -> np.ndarray:
         good = (quality > _QUALITY) & (sure > _STABILITY * maybe) & (inside < _LARGEST)
         found.append(logits[good])
         ratings.append(quality[good])
-    left, kept = torch.cat(found)[torch.cat(ratings).argsort(descending=True, stable=True)], []
+    left = torch.cat(found)[torch.cat(ratings).argsort(descending=True, stable=True)]
+    kept: list[np.ndarray] = []
     while len(left) and len(kept) < MOST:
         if (mask := resized(left[:1], size)[0] > 0).any():
             kept.append(mask.cpu().numpy())
@@ -55,7 +56,7 @@ def propose(sam: Sam2, features: Features, size: Sequence[int]) -> np.ndarray:
 
 def numbered(image: np.ndarray, masks: np.ndarray) -> Image.Image:
     """Each region is outlined and tagged, from 1. A tag that would hide its region stands above it."""
-    size = tuple(max(round(side * _SIDE / max(image.shape[:2])), 1) for side in image.shape[1::-1])
+    size = [max(round(side * _SIDE / max(image.shape[:2])), 1) for side in image.shape[1::-1]]
     pixels = np.array(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
     large = [np.array(Image.fromarray(mask * np.uint8(255)).resize(size, Image.Resampling.BILINEAR)) for mask in masks]
     large = [mask >= mask.max() / 2 for mask in large]

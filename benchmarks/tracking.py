@@ -1,6 +1,6 @@
 """masks="sam2" beside transformers' own streaming loop: the same weights, frames and first-frame masks.
 
-The plain loop takes half a minute a frame on a CPU core, so every third frame of one episode is used. The episode
+The plain loop takes a quarter of a minute a frame on a CPU core, so every third frame of one episode is used. The episode
 has a seed and colours that no evaluation uses.
 """
 
@@ -70,7 +70,7 @@ if __name__ == "__main__":
     print(machine(options.task), f"torch threads: {torch.get_num_threads()}")
     frames, sizes, rows = episode(options.task, options.every), sorted(set(map(int, options.sizes.split(",")))), []
     contenders = {f'`masks="sam2@{size}"`': ours(options.task, size) for size in sizes}
-    contenders |= {f"transformers' loop at {size} px": plain(size) for size in (RESOLUTION, 1024)}
+    contenders |= {f"transformers' loop at {size} px": plain(size) for size in (sizes[-1], 1024)}
     for name, run in contenders.items():
         start = time.process_time()
         labels = run(frames)

@@ -8,7 +8,7 @@ import numpy as np
 
 from canon_gym.errors import InputError, one_of
 
-_FIXED = {
+_FIXED: dict[str, Any] = {
     "type": "OSC_POSE",
     "impedance_mode": "fixed",
     "interpolation": None,

@@ -24,7 +24,6 @@ from canon_gym.perception.tracking import detector
 
 T = pytest.importorskip("transformers")
 tiny_models = pytest.importorskip("tiny_models")
-pytestmark = pytest.mark.once
 CAMERAS = ["agentview", "robot0_eye_in_hand"]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
@@ -141,7 +140,8 @@ def test_sam3_refuses_other_prompts(tiny_sam3, prompts, message):
 def test_sam3s_adapter_is_the_papers_learns_and_reloads(tiny_sam3, few_frames, images, tmp_path):
     options = {"model": str(tiny_sam3), "prompts": "red cube", "batch_size": 2, "device": "cpu"}
     before = train_sam3(few_frames, tmp_path / "short", epochs=3, **options)
-    assert train_sam3(few_frames, out := tmp_path / "long", epochs=60, **options) < 0.9 * before
+    after = train_sam3(few_frames, out := tmp_path / "long", epochs=60, **options)
+    assert after < 0.9 * before
     layers = {re.sub(r".*layers\.", "", name) for name in adapted(out) if name.startswith("text_encoder.")}
     assert layers == {f"{block}.self_attn.{part}_proj" for block in range(2, tiny_models.TEXT_BLOCKS) for part in "qv"}
     assert len(adapted(out)) == 8
@@ -192,6 +192,7 @@ def test_da3s_adapter_is_the_papers_learns_and_reloads(tiny_da3, few_frames, ima
     assert losses[1] < losses[0]
 
 
+@pytest.mark.once
 def test_adapters_never_train_on_a_preset(tmp_path):
     collect("CanonLift-OOD1", data := tmp_path / "ood.hdf5", 1)
     for command in (["sam3"], ["da3"], ["distill", "--masks", "learned"]):
@@ -284,6 +285,8 @@ def test_the_real_sam3_finds_the_cube():
 @pytest.mark.slow
 @pytest.mark.parametrize(("depth", "name"), [("da3", da3.MODEL), ("depth-anything/Depth-Anything-V2-Small-hf",) * 2])
 def test_real_depth_rises_with_distance(make, depth, name):
+    if depth == "da3":
+        pytest.importorskip("depth_anything_3")
     present(name)
     env = make(view="rgb", image_size=256)
     env.reset(seed=DEVELOPMENT_SEED)

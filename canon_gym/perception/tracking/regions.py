@@ -13,9 +13,12 @@ from canon_gym.perception.tracking.sam2 import Features, Sam2
 
 MOST = 20
 _GRID, _BATCH = 24, 24
-_QUALITY, _STABILITY = 0.7, 0.8
+_QUALITY, _STABILITY = 0.3, 0.75
+"""Lenient, since SAM 2 rates small things low, and a region that is not offered cannot be picked."""
 _LARGEST = 0.4
 """A region that covers more of the picture is the table or a wall."""
+_SMALL = 0.02
+"""The parts of a region that covers less are left out: they are its faces, and their tags would pile up."""
 _SAME = 0.6
 """The IoU from which two masks are one region."""
 _SIDE, _TAG = 512, 12
@@ -33,7 +36,8 @@ def propose(sam: Sam2, features: Features, size: Sequence[int]) -> np.ndarray:
         good = (quality > _QUALITY) & (sure > _STABILITY * maybe) & (inside < _LARGEST)
         found.append(logits[good])
         ratings.append(quality[good])
-    left, kept = torch.cat(found)[torch.cat(ratings).argsort(descending=True, stable=True)], []
+    left = torch.cat(found)[torch.cat(ratings).argsort(descending=True, stable=True)]
+    kept: list[np.ndarray] = []
     while len(left) and len(kept) < MOST:
         if (mask := resized(left[:1], size)[0] > 0).any():
             kept.append(mask.cpu().numpy())
@@ -41,12 +45,18 @@ def propose(sam: Sam2, features: Features, size: Sequence[int]) -> np.ndarray:
         left = left[(best & others).sum(dim=(1, 2)) < _SAME * (best | others).sum(dim=(1, 2))]
     if not kept:
         raise NothingFound("SAM 2 finds no region to choose from. Check the picture, or give a box or points.")
-    return np.stack(sorted(kept, key=lambda mask: -mask.sum()))
+    kept.sort(key=lambda mask: -mask.sum())
+    wholes = [
+        mask
+        for index, mask in enumerate(kept)
+        if not any(other.mean() < _SMALL and other[mask].mean() > 0.7 for other in kept[:index])
+    ]
+    return np.stack(wholes)
 
 
 def numbered(image: np.ndarray, masks: np.ndarray) -> Image.Image:
     """Each region is outlined and tagged, from 1. A tag that would hide its region stands above it."""
-    size = tuple(max(round(side * _SIDE / max(image.shape[:2])), 1) for side in image.shape[1::-1])
+    size = [max(round(side * _SIDE / max(image.shape[:2])), 1) for side in image.shape[1::-1]]
     pixels = np.array(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
     large = [np.array(Image.fromarray(mask * np.uint8(255)).resize(size, Image.Resampling.BILINEAR)) for mask in masks]
     large = [mask >= mask.max() / 2 for mask in large]

@@ -6,6 +6,7 @@
 unexport PYTHONDONTWRITEBYTECODE
 
 SETUP := setup.cfg pyproject.toml scripts/environment.sh
+NEED_312 := $(addprefix tests/test_,$(addsuffix .py,foundation lerobot_data lerobot_policies maniskill))
 # The two environments are tested side by side, so each keeps to one core.
 PYTEST := OMP_NUM_THREADS=1 LP_NUM_THREADS=1 bin/python -m pytest -q -p no:cacheprovider
 
@@ -29,9 +30,10 @@ test-312: .venv312/.test
 
 test-slow: .venv/.test .venv312/.test
 	.venv/bin/python -m pytest -m slow --timeout 7200
+	.venv312/bin/python -m pytest -m slow --timeout 7200 $(NEED_312)
 
 benchmarks: .venv/.test
-	for name in speed fidelity masks throughput; do .venv/bin/python benchmarks/$$name.py || exit; done
+	for name in speed fidelity masks throughput convert tracking picking; do .venv/bin/python benchmarks/$$name.py || exit; done
 
 .venv/.demo: $(SETUP) constraints/python3.11.txt
 	scripts/system-packages.sh
@@ -40,10 +42,12 @@ benchmarks: .venv/.test
 
 .venv/.test: .venv/.demo
 	scripts/system-packages.sh test
-	scripts/environment.sh .venv 3.11 ".[dev,ray,ycb]" openpi-client
+	scripts/environment.sh .venv 3.11 ".[dev,foundation,ray,ycb]" openpi-client
 	touch $@
 
 .venv312/.test: .venv/.test constraints/python3.12.txt scripts/lavapipe.sh
-	scripts/environment.sh .venv312 3.12 ".[dev,maniskill]"
+	scripts/environment.sh .venv312 3.12 ".[dev,foundation,lerobot,maniskill,policies]" stable-baselines3 addict omegaconf
+	@# The pins of these two clash with the rest, and the parts that are tested do without them.
+	scripts/environment.sh .venv312 3.12 . --no-deps depth-anything-3 robomimic
 	scripts/lavapipe.sh
 	touch $@

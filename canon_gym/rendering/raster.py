@@ -14,6 +14,9 @@ from canon_gym.rendering.kernel import Vector, add, cross, dot, inline, kernel, 
 TRIANGLE_BITS = 21
 """A hit is `(instance + 1) << TRIANGLE_BITS | triangle of its mesh`, and 0 where nothing is seen."""
 MAX_INSTANCES = 2 ** (31 - TRIANGLE_BITS) - 1
+_SUBPIXELS = 256
+"""Corners are rounded to a grid this many times finer than the pixels."""
+_MARGIN = 1e-3 + 0.5 / _SUBPIXELS
 
 # Rows of the per-cluster scratch array, after the nine corner coordinates.
 _LEFT, _RIGHT, _TOP, _BOTTOM, _SAMPLES = range(9, 14)
@@ -114,8 +117,8 @@ def _project(
             pa, pb, pc = a[i] / az[i], b[i] / bz[i], c[i] / cz[i]
             # A corner behind the camera has no place in the picture: the edges alone bound that triangle.
             ahead = (az[i] > 0) & (bz[i] > 0) & (cz[i] > 0)
-            low[i] = _larger(_smaller(_smaller(pa, pb), pc) - f(1e-3), f(0)) if ahead else f(0)
-            high[i] = _smaller(_larger(_larger(pa, pb), pc) + f(1e-3), limit) if ahead else limit
+            low[i] = _larger(_smaller(_smaller(pa, pb), pc) - f(_MARGIN), f(0)) if ahead else f(0)
+            high[i] = _smaller(_larger(_larger(pa, pb), pc) + f(_MARGIN), limit) if ahead else limit
     left, right, top, bottom, covered = out[_LEFT], out[_RIGHT], out[_TOP], out[_BOTTOM], out[_SAMPLES]
     for i in range(lanes):
         covered[i] = 0
@@ -149,11 +152,21 @@ def _limits(side: Vector) -> tuple[float, float, float]:
 
 
 @inline
+def _snapped(corner: Vector, near: float) -> Vector:
+    """As in OpenGL. Otherwise a sample on an outline may fall on its other side, and be centimetres off in depth."""
+    x, y, depth = corner
+    if not depth > near:
+        return corner
+    up, down = _SUBPIXELS / depth, depth / _SUBPIXELS
+    return np.rint(x * up) * down, np.rint(y * up) * down, depth
+
+
+@inline
 def _fill(
     triangle: np.ndarray, hit: int, samples: np.ndarray, near: float, nearness: np.ndarray, hits: np.ndarray
 ) -> None:
-    corner = vector(triangle)
-    sides = edges(corner, vector(triangle, 3), vector(triangle, 6))
+    corner = _snapped(vector(triangle), near)
+    sides = edges(corner, _snapped(vector(triangle, 3), near), _snapped(vector(triangle, 6), near))
     volume = dot(corner, sides[0])
     if not volume > 0:
         return

@@ -1,7 +1,6 @@
 """masks="sam2" beside transformers' own streaming loop: the same weights, frames and first-frame masks.
 
-The plain loop takes a quarter of a minute a frame on a CPU core, so every third frame of one episode is used. The episode
-has a seed and colours that no evaluation uses.
+The plain loop is slow on a CPU, so every third frame of one episode is used. No evaluation has its seed or colours.
 """
 
 import time

@@ -97,7 +97,7 @@ def _prompt(value: Any, place: str) -> Prompt:
     entry = {"text": value} if isinstance(value, str) else value if isinstance(value, Mapping) else {}
     for key, kind in (("text", Text), ("pick", Pick)):
         if entry.keys() - {"model"} == {key} and all(isinstance(v, str) and v.strip() for v in entry.values()):
-            return kind(entry[key].strip(), entry.get("model"))
+            return kind(" ".join(entry[key].split()), entry.get("model"))
     if entry.keys() in ({"box"}, {"points"}):
         box = "box" in entry
         try:

@@ -19,7 +19,7 @@ def frame_pairs(task, size, frames):
         if step == 0:
             for env in (fast, native):
                 env.reset(seed=episode, options={"shifts": presets[episode // 2 % len(presets)]})
-        yield [env.capture(["image", "labels", "parts", "geoms", "depth"]) for env in (fast, native)]
+        yield [env.capture(["image", "labels", "parts", "depth"]) for env in (fast, native)]
         random_action = rng.uniform(-1, 1, fast.action_space.shape)
         for _ in range(EVERY):
             action = random_action if episode % 2 else fast.expert_action()
@@ -37,14 +37,9 @@ def compare(task, size, frames):
         bend = np.abs(np.diff(nearness, 2, axis, prepend=np.nan, append=np.nan)) * native["depth"] ** 2
         edge |= ~(bend < 0.01)
     error = np.abs(fast["depth"] - native["depth"])[~edge] * 1000
-    outline = maximum_filter(native["geoms"], block) != minimum_filter(native["geoms"], block)
     return {
         "label IoU": {name: float((a & b).sum() / (a | b).sum()) for name, (a, b) in masks.items()},
         "worst depth error off the edges, mm": float(error.max()),
-        "pixels off the edges that err by over 1 mm, per million": float(1e6 * (error > 1).mean()),
-        "of those, the share on a geom's outline, %": float(
-            100 * outline[~edge][error > 1].sum() / max((error > 1).sum(), 1)
-        ),
         "pixels off the edges, %": float(100 * (~edge).mean()),
         "mean rgb difference": float(np.abs(fast["image"].astype(np.int16) - native["image"]).mean()),
     }

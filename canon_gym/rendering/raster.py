@@ -158,7 +158,8 @@ def _snapped(corner: Vector, near: float) -> Vector:
     if not depth > near:
         return corner
     up, down = _SUBPIXELS / depth, depth / _SUBPIXELS
-    return np.rint(x * up) * down, np.rint(y * up) * down, depth
+    # On the grid, corners and sides meet samples exactly. A nudge gives each such sample to one triangle.
+    return (np.rint(x * up) - 2e-3) * down, (np.rint(y * up) + 2e-5) * down, depth
 
 
 @inline

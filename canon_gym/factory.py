@@ -9,12 +9,11 @@ import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
-from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv, camera_names
 from canon_gym.envs.tasks import TASKS
 from canon_gym.envs.vector import ThreadedVectorEnv
 from canon_gym.errors import InputError, one_of, whole_number
-from canon_gym.ood_variants import Shift, as_shifts, has_clutter, with_scans
+from canon_gym.ood_variants import Shift, as_shifts, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer, channels_read
 from canon_gym.views import Palette
 from canon_gym.wrappers import AppearanceShift, Canonicalize, VectorCanonicalize
@@ -44,7 +43,8 @@ class _Recipe:
         **options: Any,
     ) -> None:
         self._task = TASKS[task]
-        self._shifts = _shifts(self._task, variant, as_shifts(shifts), ycb_dir)
+        presets = self._task.presets
+        self._shifts = with_scans(presets[variant] + as_shifts(shifts), ycb_dir, beside=presets["OOD1"])
         self._options = {"cameras": camera_names(self._task, cameras), **options}
         # Built first, so that a camera that does not exist is told from one that the segmenter never saw.
         self._first: TaskEnv | None = None if batched else TaskEnv(self._task, **self._options)
@@ -82,17 +82,6 @@ class _Recipe:
 def _shifted(env: TaskEnv, channels: Sequence[str], shifts: tuple[Shift, ...]) -> gym.Env:
     env.observe(channels)
     return AppearanceShift(env, shifts) if shifts else env
-
-
-def _shifts(task: Task, variant: str, extra: tuple[Shift, ...], ycb_dir: str | os.PathLike | None) -> tuple[Shift, ...]:
-    shifts = task.presets[variant] + extra
-    if ycb_dir is None:
-        return shifts
-    if has_clutter(shifts):
-        return with_scans(shifts, ycb_dir)
-    # So that one set of keywords serves all of a task's variants, ID takes a folder that OOD1 would take.
-    with_scans(task.presets["OOD1"], ycb_dir)
-    return shifts
 
 
 def make_env(task: str, variant: str, **keywords: Any) -> gym.Env:

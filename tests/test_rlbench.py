@@ -15,7 +15,7 @@ from canon_gym.envs.rlbench import stored
 from canon_gym.errors import InputError, SetupError
 from canon_gym.frames import Label
 from canon_gym.learning.loop import Budget
-from canon_gym.ood_variants import Recolor
+from canon_gym.ood_variants import Clutter
 from canon_gym.policies.train import train_policy
 
 ID = "CanonRLBenchOpenBox-ID"
@@ -31,8 +31,8 @@ def test_without_it_the_error_has_the_steps_and_the_counterpart(make):
 def test_the_bundled_segmenter_and_other_shifts_are_refused(fake_rlbench, make):
     with pytest.raises(InputError, match=r'train segmenter CanonRLBenchOpenBox.*"sim"'):
         make(ID)
-    with pytest.raises(InputError, match="only the table"):
-        make(ID, view="rgb", shifts=[Recolor("target", "red")]).reset()
+    with pytest.raises(InputError, match="cannot show distractors"):
+        make(ID, view="rgb", shifts=[Clutter("014_lemon")])
 
 
 def test_handles_become_labels_and_only_asked_frames_are_drawn(fake_rlbench, make):

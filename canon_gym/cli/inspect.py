@@ -33,8 +33,9 @@ print(", ".join(f"{name} {version}" for name, version in task.versions().items()
 
 
 def list_tasks() -> None:
-    """List the tasks, their ids and bundled policies, and the views."""
+    """List the tasks, their ids and bundled policies, the views and the factors."""
     from canon_gym.cli.terminal import show
+    from canon_gym.ood_variants import FACTORS
     from canon_gym.policies.load import bundled_policies
     from canon_gym.views import VIEWS
 
@@ -47,7 +48,8 @@ def list_tasks() -> None:
         ]
         for task in TASKS.values()
     ]
-    show("Tasks", ["Task", "Instruction", "Ids", "Policies"], rows, f"Views: {', '.join(VIEWS)}.", labels=4)
+    note = f"Views: {', '.join(VIEWS)}.\nFactors: {', '.join(FACTORS)}."
+    show("Tasks", ["Task", "Instruction", "Ids", "Policies"], rows, note, labels=4)
 
 
 def doctor() -> None:
@@ -82,10 +84,11 @@ def preview(
     image_size: int = 84,
     renderer: Renderer = None,
     seed: Annotated[int, Option(min=0)] = 0,
+    factors: Annotated[bool, Option("--factors", help="Draw every factor at three severities instead.")] = False,
 ) -> None:
     """Draw a contact sheet of variants by views."""
     from canon_gym.envs.task_env import TaskEnv
-    from canon_gym.evaluation.pictures import contact_sheet
+    from canon_gym.evaluation.pictures import contact_sheet, factor_sheet
     from canon_gym.files import refuse_existing, staged
     from canon_gym.perception.canonicalizer import Canonicalizer
     from canon_gym.views import VIEWS
@@ -95,11 +98,14 @@ def preview(
         raise InputError(f"--out must end in .png or .jpg, unlike {out}.")
     refuse_existing(out)
     with closing(TaskEnv(found, channels=(), cameras=cameras or None, image_size=image_size, renderer=renderer)) as env:
-        views = [
-            Canonicalizer(view, masks, depth, prompts=parse_prompts(prompts), cameras=env.cameras, task=found)
-            for view in dict.fromkeys(["rgb", *VIEWS])
-        ]
-        sheet = contact_sheet(env, {variant: found.presets[variant] for variant in variants}, views, seed)
+        if factors:
+            sheet = factor_sheet(env, seed)
+        else:
+            views = [
+                Canonicalizer(view, masks, depth, prompts=parse_prompts(prompts), cameras=env.cameras, task=found)
+                for view in dict.fromkeys(["rgb", *VIEWS])
+            ]
+            sheet = contact_sheet(env, {variant: found.presets[variant] for variant in variants}, views, seed)
     with staged(out) as scratch:
-        sheet.save(scratch)
+        sheet.save(scratch, quality=88, subsampling=0)
     print(f"Wrote {out}.")

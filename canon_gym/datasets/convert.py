@@ -108,7 +108,7 @@ def _redraw(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift,
     successes, fitting = [], 0
     for state, action in zip(states, actions, strict=True):
         if steps:
-            successes.append(simulator.restore(state))
+            successes.append(env.restore(state))
             observation = env.observation()
         steps.append(rows.row(env, observation))
         fitting += simulator.controller.fits(action)

@@ -1,9 +1,10 @@
 """What is known of a task without loading its simulator."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from canon_gym.ood_variants import Shift
+from canon_gym.errors import InputError
+from canon_gym.ood_variants import CameraPose, Clutter, Distractors, Factor, Shift
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Task:
     """What to call the target, for a model that finds things by name."""
     horizon: int
     cameras: tuple[str, ...]
+    """The scene camera, then those that the robot carries."""
     renderers: tuple[str, ...]
     """The default comes first."""
     packages: tuple[str, ...]
@@ -33,6 +35,8 @@ class Task:
     """Steps in an episode of the segmenter's training frames, if two fifths of `horizon` would cut the expert short."""
     family: str | None = None
     """The scenes of a family share one bundled segmenter."""
+    lacks: tuple[str, ...] = ()
+    """The factors that its simulator cannot show."""
 
     @property
     def segmenter_home(self) -> str:
@@ -43,6 +47,21 @@ class Task:
     def in_robosuite(self) -> bool:
         """Whether its simulator is a `simulator.Robosuite`."""
         return "robosuite" in self.packages
+
+    def check(self, shifts: Iterable[Shift], cameras: Sequence[str]) -> None:
+        """Refuse a shift that these cameras would not show, since its score would be ID's under another name."""
+        for shift in shifts:
+            name = shift.name if isinstance(shift, Factor) else Distractors.name if isinstance(shift, Clutter) else None
+            if name in self.lacks:
+                raise InputError(
+                    f"{self.name} cannot show {name}: its simulator lacks {', '.join(self.lacks)}. Leave those out, "
+                    "or use a MuJoCo or ManiSkill task."
+                )
+            if isinstance(shift, CameraPose) and set(cameras) <= set(self.cameras[1:]):
+                raise InputError(
+                    f"{name} moves no camera that the robot carries, so it would not show in {', '.join(cameras)}. "
+                    f"Leave it out, or add the camera {self.cameras[0]}."
+                )
 
     def env_id(self, variant: str) -> str:
         return f"{self.name}-{variant}"

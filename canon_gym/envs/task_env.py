@@ -79,6 +79,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
             one_of("camera", camera, self.simulator.cameras)
         self.metadata = {**self.metadata, "render_fps": self.simulator.control_rate}
         self.action_space: spaces.Box = self.simulator.action_space
+        self._steps = 0
         self.observe(channels)
 
     def observe(self, channels: Sequence[str]) -> None:
@@ -104,13 +105,15 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
             # An unseeded episode may be trained on, so it never lands on an evaluation seed.
             seed = int(self.np_random.integers(EVALUATION_SEEDS, 2**63))
         options = options or {}
+        self.task.check(shifts := as_shifts(options.get("shifts")), self.cameras)
         if "recording" in options:
             self.replaying().reset_to(options["recording"])
         elif "stored" in options and self.robosuite:
             self.robosuite.load(*options["stored"])
         else:
             self.simulator.reset(seed)
-        apply_shifts(as_shifts(options.get("shifts")), self.simulator.scene, seed)
+        apply_shifts(shifts, self.simulator.scene, seed)
+        self._steps = 0
         initial = np.concatenate([self.simulator.snapshot(), self.simulator.layout()])
         # Single precision, so that the last bit of a sine does not tell two machines apart.
         digest = hashlib.sha256(initial.astype("<f4").tobytes()).hexdigest()[:16]
@@ -118,13 +121,26 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
 
     def step(self, action: np.ndarray) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
         success = self.simulator.step(checked_action(action, self.action_space))
+        self._steps += 1
         # Every step short of success costs, or a policy would be paid to put success off.
         reward = 1.0 if success else self.simulator.progress() - 1 if self._dense else 0.0
         return self.observation(), reward, success, False, {"is_success": success}
 
-    def capture(self, channels: Collection[str]) -> Frame:
-        """Draw these channels now, each (cameras, H, W, ...)."""
-        return self.simulator.capture(self.cameras, self.image_size, channels) if channels else {}
+    def restore(self, state: np.ndarray) -> bool:
+        """Like `step`, into a stored state (see `Robosuite.restore`)."""
+        assert self.robosuite is not None
+        self._steps += 1
+        return self.robosuite.restore(state)
+
+    def capture(self, channels: Collection[str], cameras: Sequence[str] = (), size: int | None = None) -> Frame:
+        """Draw these channels now, each (cameras, H, W, ...). The cameras and the size are by default the env's."""
+        if not channels:
+            return {}
+        cameras = cameras or self.cameras
+        frame = self.simulator.capture(cameras, size or self.image_size, channels)
+        if "image" in frame and (look := self.simulator.scene.look).filters:
+            frame["image"] = look.filtered(frame["image"], cameras, self._steps)
+        return frame
 
     def replaying(self) -> Replaying:
         if not isinstance(self.simulator, Replaying):
@@ -142,7 +158,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         if self.render_mode is None:
             gym.logger.warn('render() returns None without a mode: pass render_mode="rgb_array" to gym.make.')
             return None
-        images = self.simulator.capture(self.cameras, max(self.image_size, RENDER_SIZE), ["image"])["image"]
+        images = self.capture(["image"], size=max(self.image_size, RENDER_SIZE))["image"]
         return np.concatenate(images, axis=1)
 
     def close(self) -> None:

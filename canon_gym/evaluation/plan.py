@@ -10,7 +10,7 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES, PROPRIO, camera_names, controller_changes
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of, whole_number
-from canon_gym.ood_variants import Shift, as_shifts, describe, has_clutter, with_scans
+from canon_gym.ood_variants import Shift, as_shifts, describe, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.policies.load import is_checkpoint, load_policy
 from canon_gym.policies.policy import Expert, Policy
@@ -92,17 +92,18 @@ class Plan:
             self.shifts.setdefault(task.name, {}).update({variant: task.presets[variant] for variant in variants})
         for shifts in self.shifts.values():
             shifts.update({variant: as_shifts(extra) for variant, extra in request.variants.items()})
-        if (scans := request.ycb_dir) is not None:
-            # First all at once, since it is an error only if no variant of the run has clutter.
-            with_scans([s for each in self.shifts.values() for shifts in each.values() for s in shifts], scans)
-            for each in self.shifts.values():
-                each.update({name: with_scans(shifts, scans) for name, shifts in each.items() if has_clutter(shifts)})
+        every = [shift for each in self.shifts.values() for shifts in each.values() for shift in shifts]
+        for each in self.shifts.values():
+            each.update({name: with_scans(shifts, request.ycb_dir, beside=every) for name, shifts in each.items()})
 
         self.contenders: dict[tuple[str, str], Contender] = {}
         for task in self.tasks.values():
             policies = {name: self._policy(name, task) for name in request.policies}
             self._check_inputs(policies)
             self.contenders |= {(task.name, name): self._contender(task, p) for name, p in policies.items()}
+        for contender in self.contenders.values():
+            for look in self.shifts[contender.task.name].values():
+                contender.task.check(look, contender.eyes.cameras)
 
     def _policy(self, name: str, task: Task) -> Policy:
         """A user's policy is loaded once, whatever the number of tasks, so that its slots are counted once."""

@@ -1,7 +1,27 @@
 """Shifts, which change pixels and never physics, and the ID / OOD1-3 presets made of them."""
 
-from canon_gym.ood_variants.clutter import Clutter, has_clutter, with_scans
+from canon_gym.ood_variants.clutter import Clutter, Distractors, has_clutter, with_scans
+from canon_gym.ood_variants.factor import Factor
+from canon_gym.ood_variants.factors import FACTORS
+from canon_gym.ood_variants.look import Scene
+from canon_gym.ood_variants.lookalikes import LookAlikes
+from canon_gym.ood_variants.optics import CameraPose, FieldOfView, LightColour, LightDirection, LightStrength
 from canon_gym.ood_variants.recolor import Recolor
-from canon_gym.ood_variants.shift import Scene, Shift, apply_shifts, as_shifts, describe
+from canon_gym.ood_variants.sensor import Blur, Exposure, SensorNoise
+from canon_gym.ood_variants.shift import Shift, apply_shifts, as_shifts, describe
+from canon_gym.ood_variants.surfaces import (
+    BackgroundColour,
+    BackgroundTexture,
+    RobotColour,
+    TableColour,
+    TableTexture,
+    TargetColour,
+    TargetTexture,
+)
 
-__all__ = ["Clutter", "Recolor", "Scene", "Shift", "apply_shifts", "as_shifts", "describe", "has_clutter", "with_scans"]
+__all__ = [
+    "FACTORS", "BackgroundColour", "BackgroundTexture", "Blur", "CameraPose", "Clutter", "Distractors", "Exposure",
+    "Factor", "FieldOfView", "LightColour", "LightDirection", "LightStrength", "LookAlikes", "Recolor", "RobotColour",
+    "Scene", "SensorNoise", "Shift", "TableColour", "TableTexture", "TargetColour", "TargetTexture", "apply_shifts",
+    "as_shifts", "describe", "has_clutter", "with_scans",
+]  # fmt: skip

@@ -25,3 +25,9 @@ def as_colour(value: Any) -> Colour:
         )
     red, green, blue = numbers.tolist()
     return red, green, blue
+
+
+def random_colour(rng: np.random.Generator) -> Colour:
+    """Any colour. Half of all channels are 0 or 1, since uniform ones are greyer than Colosseum's named colours."""
+    red, green, blue = rng.uniform(-0.5, 1.5, 3).clip(0, 1).tolist()
+    return red, green, blue

@@ -9,7 +9,7 @@ import numpy as np
 
 from canon_gym.errors import InputError
 from canon_gym.ood_variants.colours import Colour
-from canon_gym.ood_variants.shift import Scene
+from canon_gym.ood_variants.look import Scene
 
 _CELL = 0.035
 """Metres. A box is covered by balls on a grid this fine, which stick out of it by about a centimetre."""
@@ -93,8 +93,19 @@ class Furnishable(Protocol):
     """A `Scene` that draws its `props`, labelled as background. Every reset empties the list."""
 
     props: list[Placed]
+    stock: list[Prop]
+    """What the props were picked from. A renderer that loads it whole need not load again for the next episode."""
 
     def tabletop(self) -> Tabletop: ...
+
+    def likeness(self) -> tuple[Colour, np.ndarray]:
+        """The ID colour and the three half sides of the target's largest piece."""
+
+
+def furnishable(scene: Scene) -> Furnishable:
+    if not isinstance(scene, Furnishable):
+        raise InputError("This simulator cannot show distractors. They work on the MuJoCo and ManiSkill tasks.")
+    return scene
 
 
 def cover(centre: np.ndarray, half: np.ndarray, pose: np.ndarray) -> np.ndarray:
@@ -107,10 +118,9 @@ def cover(centre: np.ndarray, half: np.ndarray, pose: np.ndarray) -> np.ndarray:
 
 def scatter(scene: Scene, props: Sequence[Prop], rng: np.random.Generator) -> None:
     """Stand each prop on the table: apart, seen by the scene camera, and out of the way of the task."""
-    if not isinstance(scene, Furnishable):
-        raise InputError("This simulator cannot show distractors. Clutter works on the MuJoCo and ManiSkill tasks.")
-    table = scene.tabletop()
-    solid = np.concatenate([table.robot, table.target, *(placed.balls for placed in scene.props)])
+    room = furnishable(scene)
+    table = room.tabletop()
+    solid = np.concatenate([table.robot, table.target, *(placed.balls for placed in room.props)])
     reserved = _reserved(table)
     for _ in range(_ATTEMPTS):
         found: list[Placed] = []
@@ -121,11 +131,17 @@ def scatter(scene: Scene, props: Sequence[Prop], rng: np.random.Generator) -> No
             found.append(placed)
             filled = np.concatenate([filled, placed.balls])
         else:
-            scene.props += found
+            room.props += found
             return
     raise InputError(
         f"The table has no room in view for {', '.join(prop.name for prop in props)}. Use fewer or smaller objects."
     )
+
+
+def scatter_some(scene: Scene, stock: Sequence[Prop], count: int, rng: np.random.Generator) -> None:
+    """Scatter `count` of them, picked at random. A short stock is gone through again."""
+    furnishable(scene).stock.extend(stock)
+    scatter(scene, [stock[index] for index in np.resize(rng.permutation(len(stock)), count)], rng)
 
 
 def _reserved(table: Tabletop) -> np.ndarray:

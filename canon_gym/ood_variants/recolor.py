@@ -1,24 +1,23 @@
-"""The colour shift."""
+"""The presets' colour shift."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from canon_gym.errors import one_of
-from canon_gym.frames import PARTS
 from canon_gym.ood_variants.colours import Colour, as_colour
-from canon_gym.ood_variants.shift import Scene
+from canon_gym.ood_variants.look import SURFACES, Scene
 
 
 @dataclass(frozen=True)
 class Recolor:
-    """Paint the "target", the "table" top or the "robot" in one flat colour. The surface keeps its gloss."""
+    """Paint the "target", the "table" top, the "robot" or the "background" in one flat colour. It keeps its gloss."""
 
     part: str
     color: Colour | str
 
     def __post_init__(self) -> None:
-        one_of("part", self.part, PARTS)
+        one_of("part", self.part, SURFACES)
         object.__setattr__(self, "color", as_colour(self.color))
 
     def apply(self, scene: Scene, rng: np.random.Generator) -> None:

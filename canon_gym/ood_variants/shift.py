@@ -1,21 +1,17 @@
-"""What a shift is, and the edits that a simulator offers it."""
+"""What a shift is."""
 
 import dataclasses
+import zlib
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from canon_gym.errors import InputError
-from canon_gym.ood_variants.colours import Colour
+from canon_gym.ood_variants.factor import Factor
+from canon_gym.ood_variants.look import Scene
 from canon_gym.seeding import Stream, stream
-
-
-class Scene(Protocol):
-    """The look of one episode. Every reset starts again from the ID look."""
-
-    def paint(self, part: str, colour: Colour) -> None:
-        """Give a part (a key of `frames.PARTS`) a flat colour in place of its own colour and texture."""
 
 
 @runtime_checkable
@@ -41,11 +37,18 @@ def as_shifts(shifts: Shift | Iterable[Shift] | None) -> tuple[Shift, ...]:
 
 
 def apply_shifts(shifts: Iterable[Shift], scene: Scene, seed: int) -> None:
-    """In order, each with its own stream of this episode."""
-    for index, shift in enumerate(shifts):
-        shift.apply(scene, stream(seed, Stream.SHIFT, index))
+    """In order, each with its own stream of this episode.
+
+    A factor's stream goes by its name, so it draws the same in any company. The others' go by their order.
+    """
+    earlier: Counter[tuple[int, ...]] = Counter()
+    for shift in shifts:
+        kind = (zlib.crc32(shift.name.encode()),) if isinstance(shift, Factor) else ()
+        shift.apply(scene, stream(seed, Stream.SHIFT, *kind, earlier[kind]))
+        earlier[kind] += 1
 
 
 def describe(shift: Any) -> dict[str, Any]:
     """A shift's name and values, for the record."""
-    return {"shift": type(shift).__name__, **dataclasses.asdict(shift)}
+    drawn = {"factor": shift.name, "drawn": "each episode"} if isinstance(shift, Factor) else {}
+    return {"shift": type(shift).__name__, **drawn, **dataclasses.asdict(shift)}

@@ -15,6 +15,9 @@ class Textures(NamedTuple):
     texels: np.ndarray
     levels: np.ndarray
     """(textures, MAX_LEVELS, 4): each level's first texel, width, height, and the stride between faces."""
+    extra: np.ndarray
+    first_extra: int
+    """The textures from this one on lie in `extra`, so that adding a few does not copy the rest."""
 
 
 def pack(textures: Sequence[np.ndarray]) -> Textures:
@@ -30,7 +33,13 @@ def pack(textures: Sequence[np.ndarray]) -> Textures:
             used += width * height * len(faces)
             half = max(width // 2, 1), max(height // 2, 1)
             faces = [face.resize(half, Image.Resampling.BOX) for face in faces]
-    return Textures(np.concatenate(texels), levels)
+    return Textures(np.concatenate(texels), levels, np.zeros(0, np.uint32), len(levels))
+
+
+def extended(packed: Textures, extra: Sequence[np.ndarray]) -> Textures:
+    """`packed` is as `pack` made it."""
+    added = pack(extra)
+    return packed._replace(levels=np.concatenate([packed.levels, added.levels]), extra=added.texels)
 
 
 @inline
@@ -104,8 +113,9 @@ def sample(textures: Textures, index: int, cube: bool, at: Vector, right: Vector
     if not cube:
         u, v = u - np.floor(u), v - np.floor(v)
     u, v = clamp(u, 0.0, 1.0), clamp(v, 0.0, 1.0)
-    texel = _bilinear(textures.texels, levels[detail >> 8], face, u, v, not cube)
+    texels = textures.texels if index < textures.first_extra else textures.extra
+    texel = _bilinear(texels, levels[detail >> 8], face, u, v, not cube)
     if detail & 255:
-        coarse = _bilinear(textures.texels, levels[(detail >> 8) + 1], face, u, v, not cube)
+        coarse = _bilinear(texels, levels[(detail >> 8) + 1], face, u, v, not cube)
         texel = _blend(texel, coarse, detail & 255)
     return float(texel & 255), float(texel >> 32), float((texel >> 16) & 255)

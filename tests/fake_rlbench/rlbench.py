@@ -10,6 +10,7 @@ import threading
 import types
 
 import numpy as np
+from PIL import Image
 
 WORLD = None
 FAULTS = {"placements": 0, "plans": 0}
@@ -23,6 +24,7 @@ HINGES = {
 SENSORS = {"front": "cam_front", "wrist": "cam_wrist", "overhead": "cam_overhead"}
 SENSORS |= {f"{side}_shoulder": f"cam_over_shoulder_{side}" for side in ("left", "right")}
 ObjectType = enum.Enum("ObjectType", ["ALL", "SHAPE"])
+TextureMappingMode = enum.Enum("TextureMappingMode", ["PLANE", "CYLINDER", "SPHERE", "CUBE"])
 
 
 class TaskEnvironmentError(Exception):
@@ -44,11 +46,24 @@ def world():
     return WORLD
 
 
-class Body:
-    def __init__(self, colour=(0.5, 0.5, 0.5), textured=False, renderable=True, pieces=()):
+class Posed:
+    _matrix = np.eye(4)
+
+    def get_matrix(self, relative_to=None):
+        return self._matrix.copy()
+
+    def set_matrix(self, matrix, relative_to=None):
+        if not isinstance(matrix, np.ndarray):
+            raise ValueError("a matrix is a NumPy array")
+        self._matrix = matrix.copy()
+
+
+class Body(Posed):
+    def __init__(self, colour=(0.5, 0.5, 0.5), texture=None, renderable=True, compound=False, original=None):
         world().handles += 301  # Past one byte, so that a handle spans colour channels.
-        self._handle, self._colour, self._textured, self._pieces = world().handles, colour, textured, pieces
+        self._handle, self._colour, self._texture, self._compound = world().handles, colour, texture, compound
         self._renderable, self._physical = renderable, {"dynamic", "respondable", "collidable", "detectable"}
+        self._original, self._parented = original, True
 
     def get_handle(self):
         return self._handle
@@ -64,15 +79,31 @@ class Body:
         self._colour = color
 
     def remove_texture(self):
-        self._textured = False
+        self._texture = None
+
+    def set_texture(self, texture, mapping_mode, repeat_along_u=False, repeat_along_v=False, uv_scaling=(1, 1)):
+        assert isinstance(mapping_mode, TextureMappingMode) and len(uv_scaling) == 2
+        self._texture = texture
+
+    def set_parent(self, parent_object, keep_in_place=True):
+        self._parented = parent_object is not None
 
     def copy(self):
-        return Body(pieces=[Body(self._colour, self._textured), Body()])
+        world().copies.append(Body(self._colour, self._texture, self._renderable, self._compound, self))
+        return world().copies[-1]
 
     def ungroup(self):
-        assert self._pieces, "only a compound shape can be ungrouped"
-        world().copies += self._pieces
-        return self._pieces
+        assert self._compound, "only a compound shape can be ungrouped"
+        top, legs = Body(self._colour, self._texture, original=self._original), Body()
+        top._parented = legs._parented = self._parented
+        world().copies.remove(self)
+        world().copies += [top, legs]
+        return [top, legs]
+
+    def _shown(self):
+        (shown,) = [body for body in (self, *world().copies) if body._renderable and self in (body, body._original)]
+        assert np.array_equal(shown._matrix, self._matrix), "a copy is where its original is"
+        return shown
 
     def __getattr__(self, name):
         if name not in ("set_dynamic", "set_respondable", "set_collidable", "set_detectable"):
@@ -111,9 +142,40 @@ class Gripper(Tree):
         assert value is True
 
 
-class Sensor:
+class Light:
+    def __init__(self):
+        self._diffuse, self._specular = [0.5] * 3, [0.25] * 3
+
+    def get_diffuse(self):
+        return np.asarray(self._diffuse)
+
+    def set_diffuse(self, diffuse):
+        self._diffuse = list(diffuse)
+
+    def get_specular(self):
+        return np.asarray(self._specular)
+
+    def set_specular(self, specular):
+        self._specular = list(specular)
+
+
+class PyRep:
+    def create_texture(self, filename):
+        world().carriers.append(filename)
+        with Image.open(filename) as picture:
+            texture = np.array(picture)[::16, ::16] / 255
+        return types.SimpleNamespace(remove=lambda: world().carriers.remove(filename)), texture
+
+
+class Sensor(Posed):
     def __init__(self, mask):
-        self._mask, self._size, self._exposed = mask, [128, 128], None
+        self._mask, self._size, self._exposed, self._angle = mask, [128, 128], None, 40.0
+
+    def get_perspective_angle(self):
+        return self._angle
+
+    def set_perspective_angle(self, angle):
+        self._angle = angle
 
     def get_resolution(self):
         return list(self._size)
@@ -124,17 +186,20 @@ class Sensor:
     def handle_explicitly(self):
         w, n = world(), self._size[0]
         w.exposures += 1
-        rows = np.arange(n)[:, None] * np.ones(n) / n
-        columns, top = rows.T, w.table if w.table._renderable else w.copies[0]
-        assert w.table._renderable != any(piece._renderable for piece in w.copies), "exactly one table is shown"
+        grid = (np.indices((n, n)) / n - 0.5) * (self._angle / 40) + 0.5
+        rows, columns = grid + self._matrix[:2, 3, None, None]
+        light = sum(lamp.get_diffuse() for lamp in w.lamps) / 1.5
         colour, handles = np.full((n, n, 3), 0.2), np.full((n, n), 256**3 - 1)
-        for body, where in [
-            (top, rows > 0.4),
+        for original, where in [
+            (w.walls[0], rows > 0.1),
+            (w.table, rows > 0.4),
             (w.link, (rows < 0.3) & (columns < 0.2)),
             (w.hand, (abs(rows - 0.35) < 0.05) & (columns < 0.2 + w.joints[0] / 4)),
             (w.lid, (abs(rows - 0.6) < 0.1) & (abs(columns - w.reach) < 0.1)),
         ]:
-            colour[where], handles[where] = np.multiply(body._colour, 0.3 if body._textured else 1), body._handle
+            body = original._shown()
+            texels = 1 if body._texture is None else np.resize(body._texture, (n, n, 3))[where]
+            colour[where], handles[where] = (np.multiply(body._colour, texels) * light).clip(0, 1), body._handle
         coded = np.stack([handles % 256, handles // 256 % 256, handles // 65536], axis=-1) / 255 * (1 - 2e-7)
         self._exposed = (coded if self._mask else colour).astype(np.float32), (2 - rows).astype(np.float32)
 
@@ -208,7 +273,7 @@ class TaskEnvironment:
         w.lid, w.boundary = Body((0.6, 0.1, 0.1)), Body(renderable=False)
         name, self._threshold = HINGES[type(task).__name__]
         w.named[name] = types.SimpleNamespace(get_joint_position=lambda: world().angle)
-        self._task, self._config, self._was_reset = task, config, False
+        self._task, self._config, self._was_reset, self._pyrep = task, config, False, PyRep()
         self._robot = types.SimpleNamespace(arm=Arm(w.link, w.hand), gripper=Gripper(w.hand))
 
     def _observe(self):
@@ -218,6 +283,8 @@ class TaskEnvironment:
         w = world()
         for _ in range(getattr(demo, "num_reset_attempts", None) or 1):
             w.reach = np.random.uniform(0.4, 0.8)  # noqa: NPY002
+        assert not any(copy._parented for copy in w.copies), "a task's tree has the objects that it was loaded with"
+        w.lid._matrix = np.eye(4) + w.reach * np.eye(4, k=3)
         if fails("placements"):
             raise TaskEnvironmentError
         w.joints, w.finger, w.angle, self._was_reset = np.zeros(7), 0.04, 0.3, True
@@ -228,7 +295,7 @@ class TaskEnvironment:
         if not self._was_reset:
             raise RuntimeError("reset comes before step")
         assert action.shape == (8,) and np.abs(action[:7]).max() <= 0.1 + 1e-9 and 0 <= action[7] <= 0.04
-        assert not any(piece._physical for piece in w.copies), "a copy of the table would change the physics"
+        assert not any(piece._physical for piece in w.copies), "a copy would change the physics"
         w.joints, w.finger = w.joints + action[:7], w.finger + np.clip(action[7] - w.finger, -0.005, 0.005)
         if w.finger < 0.01:
             w.angle = 0.3 - 2 * max(w.joints[0] - w.reach, 0)
@@ -244,9 +311,11 @@ class Environment:
     def launch(self):
         global WORLD
         assert WORLD is None, "one simulator per process"
-        WORLD = w = types.SimpleNamespace(thread=threading.get_ident(), handles=0, exposures=0, copies=[])
-        w.table, w.link, w.hand = Body((1, 0.8, 0.6), textured=True), Body((1, 1, 1)), Body()
-        w.named = {"diningTable_visible": w.table}
+        WORLD = w = types.SimpleNamespace(thread=threading.get_ident(), handles=0, exposures=0, copies=[], carriers=[])
+        w.table, w.link, w.hand = Body((1, 0.8, 0.6), texture=0.3, compound=True), Body((1, 1, 1)), Body()
+        w.walls, w.lamps = [Body() for _ in range(4)], [Light() for _ in range(3)]
+        w.named = {"diningTable_visible": w.table, **{f"Wall{n}": wall for n, wall in enumerate(w.walls, 1)}}
+        w.named |= {f"DefaultLight{letter}": lamp for letter, lamp in zip("ABD", w.lamps, strict=True)}
         if self._config._cameras_on:  # Those that are off are deleted.
             w.named |= {name + end: Sensor(bool(end)) for name in SENSORS.values() for end in ("", "_mask")}
 
@@ -276,7 +345,8 @@ MODULES = {
     "rlbench.tasks": {name: type(name, (Task,), {}) for name in HINGES},
     "rlbench.action_modes.action_mode": {"JointPositionActionMode": JointPositionActionMode},
     "rlbench.backend.exceptions": {"TaskEnvironmentError": TaskEnvironmentError},
-    "pyrep.const": {"ObjectType": ObjectType},
+    "pyrep.const": {"ObjectType": ObjectType, "TextureMappingMode": TextureMappingMode},
+    "pyrep.objects.light": {"Light": by_name},
     "pyrep.errors": {"ConfigurationPathError": ConfigurationPathError},
     "pyrep.objects": dict.fromkeys(["Shape", "Joint", "VisionSensor"], by_name),
 }

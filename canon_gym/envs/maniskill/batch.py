@@ -108,8 +108,10 @@ class GraspYCBBatch(VectorEnv):
         self.world.start(rows, seeds)
         # The paint stays on: it is the same in every episode, and a GPU batch cannot swap meshes once it has drawn.
         for row, seed in zip(rows, seeds, strict=True):
-            self._scenes[row].props = []
-            apply_shifts(self._shifts, self._scenes[row], seed)
+            scene = self._scenes[row]
+            scene.restore()
+            apply_shifts(self._shifts, scene, seed)
+            scene.dress(scene.look.layers()[0][1])
         self.world.stand([sorted(scene.props, key=lambda placed: placed.prop.name) for scene in self._scenes])
 
     def _observation(self, first: torch.Tensor) -> dict[str, torch.Tensor]:

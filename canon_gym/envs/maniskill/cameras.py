@@ -8,10 +8,12 @@ import torch
 from mani_skill.sensors.camera import Camera, CameraConfig
 from mani_skill.utils.sapien_utils import look_at
 
+from canon_gym.envs.maniskill import shapes
 from canon_gym.envs.maniskill.shader import shader
 from canon_gym.envs.maniskill.tasks import SCENE_CAMERA
 from canon_gym.envs.maniskill.world import World
 from canon_gym.frames import TABLE, Frame, Label, labels_of
+from canon_gym.ood_variants.look import ID_OPTICS, Optics
 
 SCENE_POSE, SCENE_FOVY = look_at((0.46, 0, 0.46), (-0.02, 0, 0.04)), 1.0
 _WRIST_FOVY = np.pi / 2
@@ -28,6 +30,7 @@ def entities_by_part(world: World, index: int) -> dict[int, list[sapien.Entity]]
         Label.GRIPPER: [link._objs[index].entity for link in links if link.name in _GRIPPER],
         Label.TARGET: [world.brick._objs[index]],
         TABLE: [world.table_scene.table._objs[index]],
+        Label.BACKGROUND: [world.table_scene.ground._objs[index]],
     }
 
 
@@ -36,6 +39,7 @@ class Cameras:
 
     def __init__(self, world: World) -> None:
         self._world = world
+        self._optics: dict[tuple[str, int], Optics] = {}
         # Every scene of a batch is built in the same order, and so has the same ids.
         self._part_of = torch.zeros(2**15, dtype=torch.uint8, device=world.device)
         for part, entities in entities_by_part(world, 0).items():
@@ -63,6 +67,14 @@ class Cameras:
             frame["parts"] = self._part_of.take(stacked("segmentation")[..., 0].long())
             frame["labels"] = labels_of(frame["parts"])
         return {channel: frame[channel] for channel in channels}
+
+    def aim(self, name: str, size: int, optics: Optics) -> None:
+        if self._optics.get((name, size), ID_OPTICS) is optics:
+            return
+        self._optics[name, size], camera = optics, self.camera(name, size)
+        camera.camera.set_fovy(np.radians(optics.field_of_view(np.degrees(camera.config.fov))))
+        if name == SCENE_CAMERA:
+            camera.camera.set_local_pose(shapes.moved(SCENE_POSE.sp, optics.camera_turn, optics.camera_offset))
 
     def camera(self, name: str, size: int) -> Camera:
         scene, uid = self._world.scene, f"{name}-{size}"

@@ -8,9 +8,9 @@ from sapien.render import RenderBodyComponent
 from canon_gym.envs.maniskill import shapes
 from canon_gym.envs.maniskill.cameras import SCENE_FOVY, SCENE_POSE, entities_by_part
 from canon_gym.envs.maniskill.world import World
-from canon_gym.frames import PARTS
 from canon_gym.ood_variants.colours import Colour
-from canon_gym.ood_variants.props import Placed, Tabletop, cover
+from canon_gym.ood_variants.look import ID_OPTICS, SURFACES, TILES, Coat, Coats, Scene, Texture
+from canon_gym.ood_variants.props import Placed, Prop, Tabletop, cover
 
 _TABLE = np.array([[-0.45, -0.45], [0.45, 0.45]])
 """The least and greatest (x, y) of the long table's middle, where distractors are near enough to matter."""
@@ -18,34 +18,61 @@ _TO_OPENGL = np.array([[0, 0, -1, 0], [-1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]]
 """A SAPIEN camera looks along its x, with z up."""
 
 
-class ManiSkillScene:
+class ManiSkillScene(Scene):
     """Scene `index` of `world`."""
 
     def __init__(self, world: World, index: int = 0) -> None:
+        super().__init__()
         self._world, self._index = world, index
-        self.props: list[Placed] = []
         self._entities = entities_by_part(world, index)
         self._bodies = {
             entity: body for part in self._entities.values() for entity in part if (body := shapes.body_of(entity))
         }
-        self._plain: dict[sapien.Entity, RenderBodyComponent] = {}
+        self._copies: dict[tuple[sapien.Entity, bool], RenderBodyComponent] = {}
+        self._coats: dict[RenderBodyComponent, Coat] = {}
+        lamps = world.scene.sub_scenes[index].render_system.lights
+        self._lamps, self._optics = [(lamp, lamp.color.copy(), lamp.entity.pose) for lamp in lamps], ID_OPTICS
         self._boxes: dict[sapien.Entity, tuple[np.ndarray, np.ndarray]] = {}
         # Entities are used again, since each new one takes a segmentation id, and those have 16 bits.
         self._stands: list[sapien.Entity] = []
         self._shown: list[Placed] = []
 
     def restore(self) -> None:
-        self.props = []
-        for entity in self._plain:
-            shapes.wear(entity, self._bodies[entity])
+        super().restore()
+        self.props: list[Placed] = []
+        self.stock: list[Prop] = []
 
-    def paint(self, part: str, colour: Colour) -> None:
-        for entity in (entity for value in PARTS[part] for entity in self._entities[value] if entity in self._bodies):
-            if entity not in self._plain:
-                self._plain[entity] = shapes.plain_copy(self._bodies[entity])
-            for shape in self._plain[entity].render_shapes:
-                shape.material.base_color = shapes.linear(colour)
-            shapes.wear(entity, self._plain[entity])
+    def dress(self, coats: Coats) -> None:
+        """Show these coats, and on the other surfaces their own look."""
+        for surface, values in SURFACES.items():
+            for entity in (entity for value in values for entity in self._entities[value] if entity in self._bodies):
+                body = self._coated(entity, surface, coats[surface]) if surface in coats else self._bodies[entity]
+                shapes.wear(entity, body)
+
+    def _coated(self, entity: sapien.Entity, surface: str, coat: Coat) -> RenderBodyComponent:
+        textured, own = isinstance(coat, Texture), self._bodies[entity]
+        if (entity, textured) not in self._copies:
+            tile = TILES.get(surface) or 2 * shapes.bounds(own)[1].max() if textured else None
+            self._copies[entity, textured] = shapes.plain_copy(own, tile)
+        body = self._copies[entity, textured]
+        if self._coats.get(body) != coat:
+            self._coats[body] = coat
+            for shape in body.render_shapes:
+                if isinstance(coat, Texture):
+                    shape.material.base_color_texture = shapes.texture(coat.pixels)
+                else:
+                    shape.material.base_color = shapes.linear(coat)
+        return body
+
+    def light(self) -> None:
+        """Bring the lamps up to date with `look`."""
+        if (optics := self.look.optics) is not self._optics:
+            self._optics = optics
+            for lamp, colour, pose in self._lamps:
+                lamp.color, lamp.entity.pose = colour * optics.light_gain, shapes.moved(pose, optics.light_turn)
+
+    def likeness(self) -> tuple[Colour, np.ndarray]:
+        return self._world.brick_prop.colour, self._world.brick_prop.half
 
     def tabletop(self) -> Tabletop:
         world = self._world

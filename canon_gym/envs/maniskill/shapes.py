@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sapien
 from sapien.render import RenderBodyComponent, RenderMaterial, RenderShapeBox, RenderShapeTriangleMesh, RenderTexture2D
+from scipy.spatial.transform import Rotation
 
 from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.props import Prop
@@ -23,6 +24,12 @@ def linear(colour: Colour) -> list[float]:
 def upright(position: Sequence[float], yaw: float) -> list[float]:
     """A pose as ManiSkill writes it: position, then quaternion (wxyz)."""
     return [*position, math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)]
+
+
+def moved(pose: sapien.Pose, turn: np.ndarray, offset: np.ndarray | float = 0) -> sapien.Pose:
+    """Turned about its own place, and then shifted. No turn and no offset give the very same pose."""
+    rotation = sapien.Pose(q=np.roll(Rotation.from_matrix(turn).as_quat(), 1))
+    return sapien.Pose(pose.p + offset, (rotation * sapien.Pose(q=pose.q)).q)
 
 
 def body_of(entity: sapien.Entity) -> RenderBodyComponent | None:
@@ -47,30 +54,41 @@ def _prop_shape(prop: Prop) -> RenderShapeTriangleMesh:
     """Its clones share the mesh and the texture."""
     material = RenderMaterial(base_color=linear(prop.colour), roughness=0.6, specular=0.3)
     if prop.texture is not None:
-        texels = np.pad(prop.texture, ((0, 0), (0, 0), (0, 1)), constant_values=255)
-        levels = min(texels.shape[:2]).bit_length()
-        material.base_color_texture = RenderTexture2D(texels, "R8G8B8A8Unorm", levels, srgb=True)
+        material.base_color_texture = texture(prop.texture)
     uv = np.zeros((0, 2)) if prop.uv is None else prop.uv
     return RenderShapeTriangleMesh(prop.vertices, prop.triangles, prop.normals, uv, material)
 
 
-def plain_copy(body: RenderBodyComponent) -> RenderBodyComponent:
-    """The same surfaces and gloss without textures, in materials of their own.
+def texture(pixels: np.ndarray) -> RenderTexture2D:
+    texels = np.pad(pixels, ((0, 0), (0, 0), (0, 1)), constant_values=255)
+    return RenderTexture2D(texels, "R8G8B8A8Unorm", min(texels.shape[:2]).bit_length(), srgb=True)
+
+
+def plain_copy(body: RenderBodyComponent, tile: float | None = None) -> RenderBodyComponent:
+    """The same surfaces and gloss without textures, in materials of their own. With `tile`, in metres, they get
+    coordinates for a texture of that size.
 
     SAPIEN shares the materials of a mesh file between all scenes of the process, so those are never painted.
     """
     copy = RenderBodyComponent()
     for shape in body.render_shapes:
         for part in shape.parts:
-            old = part.material
-            material = RenderMaterial(roughness=old.roughness, specular=old.specular)
-            vertices = _vertices(shape, part)
-            new = RenderShapeTriangleMesh(
-                vertices, part.triangles, part.get_vertex_normal(), np.zeros((0, 2)), material
-            )
+            material = RenderMaterial(roughness=part.material.roughness, specular=part.material.specular)
+            mesh = _vertices(shape, part), part.triangles, part.get_vertex_normal()
+            arrays = (*mesh, np.zeros((0, 2))) if tile is None else _projected(*mesh, tile)
+            new = RenderShapeTriangleMesh(*arrays, material)
             new.local_pose = shape.local_pose
             copy.attach(new)
     return copy
+
+
+def _projected(vertices: np.ndarray, triangles: np.ndarray, normals: np.ndarray, tile: float) -> tuple[np.ndarray, ...]:
+    """The mesh with its triangles apart, each with a texture cast along the axis that it faces most."""
+    corners = vertices[triangles]
+    facing = np.abs(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])).argmax(axis=1)
+    uv = np.take_along_axis(corners, np.array([[1, 2], [0, 2], [0, 1]])[facing][:, None], axis=2) / tile + 0.5
+    apart = np.arange(triangles.size).reshape(-1, 3)
+    return corners.reshape(-1, 3), apart, normals[triangles.ravel()], uv.reshape(-1, 2)
 
 
 def bounds(body: RenderBodyComponent) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from canon_gym.envs.maniskill.library import make_world
 from canon_gym.envs.maniskill.tasks import CAMERAS
 from canon_gym.envs.simulator import GYM_ENV_TYPE, Stage
 from canon_gym.frames import Frame
+from canon_gym.ood_variants.look import Coats
 
 APPROACH_DISTANCE = 0.04
 
@@ -40,7 +41,15 @@ class GraspYCB:
 
     def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
         self.scene.show_props()
-        return {channel: values.numpy()[0] for channel, values in self.rig.capture(cameras, size, channels).items()}
+        self.scene.light()
+        for camera in cameras:
+            self.rig.aim(camera, size, self.scene.look.optics)
+
+        def draw(layer: int, coats: Coats, channels: Collection[str]) -> Frame:
+            self.scene.dress(coats)
+            return {channel: values.numpy()[0] for channel, values in self.rig.capture(cameras, size, channels).items()}
+
+        return self.scene.look.blend(draw, channels)
 
     def state(self) -> np.ndarray:
         return self.world.proprioception().numpy()[0]

@@ -13,6 +13,7 @@ _MODULES = {
     "exceptions": "rlbench.backend.exceptions",
     "const": "pyrep.const",
     "errors": "pyrep.errors",
+    "light": "pyrep.objects.light",
     "objects": "pyrep.objects",
 }
 

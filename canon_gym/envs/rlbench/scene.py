@@ -1,14 +1,15 @@
 """The look of an RLBench scene, and its cameras."""
 
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from canon_gym.errors import InputError
-from canon_gym.frames import TABLE, Frame, Label, labels_of, stack
-from canon_gym.ood_variants.colours import Colour
+from canon_gym.envs.rlbench.stand_ins import StandIns
+from canon_gym.frames import TABLE, Frame, Label, labels_of
+from canon_gym.ood_variants.look import ID_OPTICS, Coats, Scene
 
 SENSORS = {
     "front": "cam_front",
@@ -17,32 +18,24 @@ SENSORS = {
     "right_shoulder": "cam_over_shoulder_right",
     "overhead": "cam_overhead",
 }
+_WALLS, _LAMPS = ("Wall1", "Wall2", "Wall3", "Wall4"), ("DefaultLightA", "DefaultLightB", "DefaultLightD")
 
 
-class CoppeliaScene:
-    """Built after the task is loaded, since loading hands out new handles."""
+class CoppeliaScene(Scene):
+    """Built after the task is loaded, since loading hands out new handles. Shifts last only for a picture."""
 
-    def __init__(self, library: SimpleNamespace, robot: Any, task: Any) -> None:
+    def __init__(self, library: SimpleNamespace, pyrep: Any, robot: Any, task: Any) -> None:
         def shapes(root: Any) -> list[Any]:
             return root.get_objects_in_tree(object_type=library.const.ObjectType.SHAPE, exclude_base=False)
 
-        # A texture that is removed cannot be put back, so a copy of the table is painted and shown in its place.
-        self._table = library.objects.Shape("diningTable_visible")
-        self._stand_in = self._table.copy().ungroup()
-        for piece in self._stand_in:
-            piece.set_dynamic(False)
-            piece.set_respondable(False)
-            piece.set_collidable(False)
-            piece.set_detectable(False)
-        self._top = self._stand_in[0]
-        self._top.remove_texture()
-        self.restore()
-
+        super().__init__()
+        self._library, self._pyrep = library, pyrep
+        table = library.objects.Shape("diningTable_visible")
         self.target = [shape for shape in shapes(task.get_base()) if shape.is_renderable()]
         parts = {  # The gripper hangs in the arm's tree, so it comes later.
             shape.get_handle(): part
             for part, members in [
-                (TABLE, [self._table, *self._stand_in]),
+                (TABLE, [table]),
                 (Label.ARM, shapes(robot.arm)),
                 (Label.GRIPPER, shapes(robot.gripper)),
                 (Label.TARGET, self.target),
@@ -53,40 +46,64 @@ class CoppeliaScene:
         self._part_of[list(parts)] = list(parts.values())
         sensor = library.objects.VisionSensor
         self._sensors = {camera: (sensor(name), sensor(f"{name}_mask")) for camera, name in SENSORS.items()}
-
-    def restore(self) -> None:
-        self._show_stand_in(False)
-
-    def paint(self, part: str, colour: Colour) -> None:
-        if part != "table":
-            raise InputError(f"On RLBench only the table can be recoloured, not the {part}. Use a MuJoCo task.")
-        self._top.set_color(list(colour))
-        self._show_stand_in(True)
-
-    def _show_stand_in(self, shown: bool) -> None:
-        self._table.set_renderable(not shown)
-        for piece in self._stand_in:
-            piece.set_renderable(shown)
+        arm = {shape.get_handle(): shape for shape in shapes(robot.arm) + shapes(robot.gripper)}
+        self._surfaces = {
+            "target": self.target,
+            "table": [table],
+            "robot": [shape for shape in arm.values() if shape.is_renderable()],
+            "background": [library.objects.Shape(name) for name in _WALLS],
+        }
+        self._stand_ins: dict[str, StandIns] = {}
 
     def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
-        frames = []
-        for camera in cameras:
-            (colour, mask), frame = self._sensors[camera], {}
+        colours, masks = zip(*(self._sensors[camera] for camera in cameras), strict=True)
+
+        def draw(layer: int, coats: Coats, channels: Collection[str]) -> Frame:
+            frame = {}
             if "image" in channels or "depth" in channels:
-                _expose(colour, size)
-                # RLBench truncates to bytes, and policies trained on its data saw that.
-                frame["image"] = (colour.capture_rgb() * 255).astype(np.uint8)
-                frame["depth"] = colour.capture_depth(in_meters=True).astype(np.float32)
+                with ExitStack() as dressed:
+                    for surface, coat in coats.items():
+                        dressed.enter_context(self._stand_in(surface).shown(coat))
+                    # RLBench truncates to bytes, and policies trained on its data saw that.
+                    frame["image"] = (_expose(colours, size) * 255).astype(np.uint8)
+                frame["depth"] = np.array([sensor.capture_depth(in_meters=True) for sensor in colours], np.float32)
             if "labels" in channels or "parts" in channels:
-                _expose(mask, size)
-                handles = np.rint(mask.capture_rgb() * 255).astype(np.int64) @ [1, 256, 65536]
+                handles = np.rint(_expose(masks, size) * 255).astype(np.int64) @ [1, 256, 65536]
                 frame["parts"] = self._part_of.take(handles, mode="clip")
                 frame["labels"] = labels_of(frame["parts"])
-            frames.append({channel: frame[channel] for channel in channels})
-        return stack(frames)
+            return {channel: frame[channel] for channel in channels}
+
+        with ExitStack() as undo:
+            if self.look.optics is not ID_OPTICS:
+                self._adjust(cameras, undo)
+            return self.look.blend(draw, channels)
+
+    def _stand_in(self, surface: str) -> StandIns:
+        if surface not in self._stand_ins:
+            self._stand_ins[surface] = StandIns(self._library, self._pyrep, surface, self._surfaces[surface])
+        return self._stand_ins[surface]
+
+    def _adjust(self, cameras: Sequence[str], undo: ExitStack) -> None:
+        """All is read before any is set, and undone in the same order, since a mask's sensor may hang on its camera."""
+        optics, changes = self.look.optics, list[tuple[Any, Any, Any]]()
+        for lamp in map(self._library.light.Light, _LAMPS):
+            for setter, colour in ((lamp.set_diffuse, lamp.get_diffuse()), (lamp.set_specular, lamp.get_specular())):
+                changes.append((setter, colour.tolist(), (colour * optics.light_gain).tolist()))
+        for camera in cameras:
+            for sensor in self._sensors[camera]:
+                angle, pose = sensor.get_perspective_angle(), sensor.get_matrix()
+                changes.append((sensor.set_perspective_angle, angle, optics.field_of_view(angle)))
+                if camera != "wrist":
+                    changes.append((sensor.set_matrix, pose, optics.camera_pose(pose)))
+        for setter, old, _ in reversed(changes):
+            undo.callback(setter, old)
+        for setter, _, new in changes:
+            setter(new)
 
 
-def _expose(sensor: Any, size: int) -> None:
-    if sensor.get_resolution() != [size, size]:
-        sensor.set_resolution([size, size])
-    sensor.handle_explicitly()
+def _expose(sensors: Sequence[Any], size: int) -> np.ndarray:
+    for sensor in sensors:
+        if sensor.get_resolution() != [size, size]:
+            sensor.set_resolution([size, size])
+        sensor.handle_explicitly()
+    return np.stack([sensor.capture_rgb() for sensor in sensors])

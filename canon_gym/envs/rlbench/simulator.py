@@ -64,7 +64,7 @@ class RLBenchTask:
         # The action mode does this at its first step, which would set the first episode apart.
         self._robot.gripper.set_control_loop_enabled(True)
         self._hinge = library.objects.Joint(self.joint)
-        self.scene = CoppeliaScene(library, self._robot, self._task)
+        self.scene = CoppeliaScene(library, self._env._pyrep, self._robot, self._task)
 
     def reset(self, seed: int) -> None:
         self._reset(np.random.RandomState(stream(seed, Stream.SCENE).integers(2**32, size=4)).get_state(), None)

@@ -17,6 +17,7 @@ TASKS = [
         packages=("rlbench", "pyrep"),
         threads=False,
         exclusive=True,
+        lacks=("light-direction", "distractors", "look-alikes"),
     )
     for name, (instruction, target) in {
         "CloseGrill": ("close the grill", "grill"),

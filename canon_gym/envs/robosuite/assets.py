@@ -6,6 +6,7 @@ from functools import lru_cache
 import mujoco
 import numpy as np
 
+from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.props import Prop
 from canon_gym.rendering import geometry, shapes, textures
 from canon_gym.rendering.geometry import Mesh
@@ -72,6 +73,28 @@ def packed_textures(model: mujoco.MjModel, textured: tuple[Prop, ...]) -> textur
     """The props' textures follow the model's."""
     own = [_texture(model, index) for index in range(model.ntex)]
     return textures.pack([*own, *(np.asarray(prop.texture)[None] for prop in textured)])
+
+
+def of_material(model: mujoco.MjModel, values: np.ndarray, default: float) -> np.ndarray:
+    """A material's values, per geom. The id of no material, -1, picks the appended default."""
+    return np.concatenate([values, np.full((1, *values.shape[1:]), default, values.dtype)])[model.geom_matid]
+
+
+def geom_colours(model: mujoco.MjModel) -> np.ndarray:
+    """(geoms, 4). A geom's own colour counts where it has no material, or is not MuJoCo's default grey."""
+    own = (model.geom_matid < 0) | (model.geom_rgba != (0.5, 0.5, 0.5, 1)).any(axis=1)
+    return np.where(own[:, None], model.geom_rgba, of_material(model, model.mat_rgba, 0))
+
+
+def geom_textures(model: mujoco.MjModel) -> np.ndarray:
+    return of_material(model, model.mat_texid[:, mujoco.mjtTextureRole.mjTEXROLE_RGB], -1)
+
+
+def mean_colour(model: mujoco.MjModel, geom: int) -> Colour:
+    texture = geom_textures(model)[geom]
+    tint = 1 if texture < 0 else _texture(model, texture)[:, ::8, ::8].mean(axis=(0, 1, 2)) / 255
+    red, green, blue = (geom_colours(model)[geom, :3] * tint).tolist()
+    return red, green, blue
 
 
 def _texture(model: mujoco.MjModel, index: int) -> np.ndarray:

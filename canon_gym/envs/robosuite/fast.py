@@ -1,23 +1,24 @@
 """A MuJoCo scene through the compiled renderer. It refuses what it would draw wrongly."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
 import mujoco
 import numpy as np
 
 from canon_gym.envs.robosuite import assets
-from canon_gym.envs.robosuite.assets import Kind
-from canon_gym.envs.robosuite.scene import PROP_SHININESS, PROP_SPECULAR, VISIBLE_GROUPS, Look, clip_planes
+from canon_gym.envs.robosuite.assets import Kind, of_material
+from canon_gym.envs.robosuite.scene import PROP_SHININESS, PROP_SPECULAR, VISIBLE_GROUPS, Layer, clip_planes
 from canon_gym.errors import InputError
 from canon_gym.frames import Frame
-from canon_gym.ood_variants.colours import Colour
+from canon_gym.ood_variants.look import TILES, Texture
 from canon_gym.ood_variants.props import Prop
 from canon_gym.rendering.geometry import CLUSTER
 from canon_gym.rendering.raster import MAX_INSTANCES, TRIANGLE_BITS
 from canon_gym.rendering.renderer import Camera, Renderer, Stage
 from canon_gym.rendering.shading import CUBE, MATERIAL, PLANAR, UV
+from canon_gym.rendering.textures import extended
 
 FAINT_REFLECTION = 0.011
 """A floor up to this shiny, as robosuite's is, mirrors only what stands still. A stronger mirror is refused."""
@@ -43,15 +44,16 @@ class FastPainter:
         self._built_from: tuple = ()
         self._renderers: dict[tuple, Renderer] = {}
 
-    def draw(self, cameras: Sequence[int], size: int, colour: bool, centres: bool, look: Look) -> list[Frame]:
+    def draw(self, cameras: Sequence[int], size: int, colour: bool, centres: bool, layer: Layer) -> list[Frame]:
         model, data = self._model, self._data
-        now = (dict(look.paint), look.props, *(array.tobytes() for array in self._look))
+        standing = tuple(placed.prop for placed in layer.placed)
+        now = (layer.coats, layer.props, standing, *(array.tobytes() for array in self._look))
         if now != self._built_from:
-            self._build(look.paint, look.props)
+            self._build(layer, standing)
             self._built_from = now
         poses = np.concatenate([data.geom_xmat.reshape(-1, 3, 3), data.geom_xpos[..., None]], 2)[self._geoms]
-        if look.placed:
-            poses = np.concatenate([poses, [placed.pose for placed in look.placed]])
+        if layer.placed:
+            poses = np.concatenate([poses, [placed.pose for placed in layer.placed]])
         frames = []
         for index in cameras:
             if model.cam_sensorsize[index].any() or _is_orthographic(model, index):
@@ -86,39 +88,35 @@ class FastPainter:
             _refuse("a scene without lights")
         return np.array(lights)
 
-    def _build(self, paint: Mapping[int, Colour], props: tuple[Prop, ...]) -> None:
-        model = self._model
-        # A geom's own colour counts where it has no material, or is not MuJoCo's default grey.
-        own = (model.geom_matid < 0) | (model.geom_rgba != (0.5, 0.5, 0.5, 1)).any(axis=1)
-        rgba = np.where(own[:, None], model.geom_rgba, _of_material(model, model.mat_rgba, 0))
+    def _build(self, layer: Layer, props: tuple[Prop, ...]) -> None:
+        model, rgba = self._model, assets.geom_colours(self._model)
         self._geoms = geoms = np.flatnonzero(np.isin(model.geom_group, VISIBLE_GROUPS) & (rgba[:, 3] > 0))
         self._lit_by = np.flatnonzero(model.light_active).tolist()
         _check(model, geoms, len(props))
 
         shapes, scales = zip(*(assets.shape_of(model, geom) for geom in geoms), strict=True)
         keys = {key: index for index, key in enumerate(dict.fromkeys(shapes))}
-        textured = tuple(prop for prop in props if prop.texture is not None)
+        textured = tuple(prop for prop in layer.props if prop.texture is not None)
         with _building:
             geometry, textures = (
-                assets.packed_meshes(self._shared, tuple(keys), props),
+                assets.packed_meshes(self._shared, tuple(keys), layer.props),
                 assets.packed_textures(self._shared, textured),
             )
         if np.diff(geometry.starts).max() * CLUSTER > 2**TRIANGLE_BITS:
             _refuse(f"a mesh of more than {2**TRIANGLE_BITS} triangles")
         materials = _materials(model, rgba)
-        for geom, colour in paint.items():
-            materials["colour"][geom], materials["texture"][geom] = colour, -1
+        coats = _coat(model, materials, layer, geoms, len(textures.levels))
         skies = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
         moving = np.pad(model.body_weldid[model.geom_bodyid[geoms]] != 0, (0, len(props)))
         # MuJoCo gives a mirror image to the first plane or box that has a reflectance, and to no other.
         flat = np.isin(model.geom_type[geoms], (int(Kind.mjGEOM_PLANE), int(Kind.mjGEOM_BOX)))
-        reflectance = _of_material(model, model.mat_reflectance, 0)[geoms] * flat
+        reflectance = of_material(model, model.mat_reflectance, 0)[geoms] * flat
         mirror = int(np.argmax(reflectance > 0))
         faint = 0 < reflectance[mirror] <= FAINT_REFLECTION and shapes[mirror][0] == Kind.mjGEOM_PLANE
         self._stage = Stage(
             geometry,
-            textures,
-            meshes=np.array([*(keys[shape] for shape in shapes), *range(len(keys), len(keys) + len(props))]),
+            extended(textures, [coat.pixels[None] for coat in coats]),
+            meshes=np.array([*(keys[shape] for shape in shapes), *(len(keys) + layer.props.index(p) for p in props)]),
             scales=np.array([*scales, *[(1, 1, 1)] * len(props)], float),
             materials=np.concatenate([materials[geoms], _prop_materials(props, textured, model.ntex)]),
             still=np.flatnonzero(~moving),
@@ -156,21 +154,33 @@ def _check(model: mujoco.MjModel, geoms: np.ndarray, props: int) -> None:
             _refuse(feature)
 
 
-def _of_material(model: mujoco.MjModel, values: np.ndarray, default: float) -> np.ndarray:
-    """A material's values, per geom. The id of no material, -1, picks the appended default."""
-    return np.concatenate([values, np.full((1, *values.shape[1:]), default, values.dtype)])[model.geom_matid]
-
-
 def _materials(model: mujoco.MjModel, rgba: np.ndarray) -> np.ndarray:
     materials: np.ndarray = np.zeros(model.ngeom, MATERIAL)
     materials["colour"] = rgba[:, :3]
-    materials["emission"] = _of_material(model, model.mat_emission, 0)
-    materials["specular"] = _of_material(model, model.mat_specular, 0.5)
-    materials["shininess"] = _of_material(model, model.mat_shininess, 0.5) * 128
-    materials["texture"] = _of_material(model, model.mat_texid[:, mujoco.mjtTextureRole.mjTEXROLE_RGB], -1)
+    materials["emission"] = of_material(model, model.mat_emission, 0)
+    materials["specular"] = of_material(model, model.mat_specular, 0.5)
+    materials["shininess"] = of_material(model, model.mat_shininess, 0.5) * 128
+    materials["texture"] = assets.geom_textures(model)
     for geom in np.flatnonzero(materials["texture"] >= 0):
-        materials["wrapping"][geom], materials["texture_scale"][geom] = _wrapping(model, geom)
+        materials["wrapping"][geom], materials["texture_scale"][geom] = _own_wrapping(model, geom)
     return materials
+
+
+def _coat(model: mujoco.MjModel, materials: np.ndarray, layer: Layer, seen: np.ndarray, first: int) -> list[Texture]:
+    """Put the layer's coats into `materials`, and return their textures, which are numbered from `first`."""
+    textures: list[Texture] = []
+    for surface, coat in layer.coats.items():
+        geoms = layer.geoms[surface]
+        if not isinstance(coat, Texture):
+            materials["colour"][geoms], materials["texture"][geoms] = coat, -1
+            continue
+        materials["colour"][geoms], materials["texture"][geoms] = 1, first + len(textures)
+        textures.append(coat)
+        repeat = np.full(2, 2 / TILES[surface]) if surface in TILES else None
+        for geom in np.intersect1d(geoms, seen):
+            wrapping = _wrapping(model, geom, repeat, uniform=surface in TILES)
+            materials["wrapping"][geom], materials["texture_scale"][geom] = wrapping
+    return textures
 
 
 def _prop_materials(props: tuple[Prop, ...], textured: tuple[Prop, ...], first_texture: int) -> np.ndarray:
@@ -181,17 +191,22 @@ def _prop_materials(props: tuple[Prop, ...], textured: tuple[Prop, ...], first_t
     return np.array(rows, MATERIAL)
 
 
-def _wrapping(model: mujoco.MjModel, geom: int) -> tuple[int, np.ndarray]:
-    """How MuJoCo's OpenGL renderer lays a texture on a geom's unit mesh."""
-    material, kind = model.geom_matid[geom], model.geom_type[geom]
-    if kind == Kind.mjGEOM_CAPSULE:
-        _refuse(f"the textured capsule {model.geom(geom).name!r}")
-    if kind == Kind.mjGEOM_MESH and model.mesh_texcoordadr[model.geom_dataid[geom]] >= 0:
+def _own_wrapping(model: mujoco.MjModel, geom: int) -> tuple[int, np.ndarray]:
+    material = model.geom_matid[geom]
+    if model.geom_type[geom] == Kind.mjGEOM_MESH and model.mesh_texcoordadr[model.geom_dataid[geom]] >= 0:
         return UV, np.ones(3)
+    cube = model.tex_type[model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB]]
+    return _wrapping(model, geom, None if cube else model.mat_texrepeat[material], model.mat_texuniform[material])
+
+
+def _wrapping(model: mujoco.MjModel, geom: int, repeat: np.ndarray | None, uniform: bool) -> tuple[int, np.ndarray]:
+    """How MuJoCo's OpenGL renderer lays a texture on a geom's unit mesh. A cube texture has no `repeat`."""
+    if (kind := model.geom_type[geom]) == Kind.mjGEOM_CAPSULE:
+        _refuse(f"the textured capsule {model.geom(geom).name!r}")
     true_size = kind in (Kind.mjGEOM_MESH, Kind.mjGEOM_PLANE)
     size = model.geom_size[geom] if true_size else np.array(assets.shape_of(model, geom)[1])
-    scale = size if model.mat_texuniform[material] else np.ones(3)
-    if model.tex_type[model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB]]:
+    scale = size if uniform else np.ones(3)
+    if repeat is None:
         return CUBE, scale
-    repeat_x, repeat_y = model.mat_texrepeat[material] * scale[:2] / (size[:2] if true_size else 1)
+    repeat_x, repeat_y = repeat * scale[:2] / (size[:2] if true_size else 1)
     return PLANAR, np.array([repeat_x / 2, -repeat_y / 2, 0])

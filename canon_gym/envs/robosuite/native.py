@@ -8,8 +8,10 @@ import mujoco
 import numpy as np
 
 from canon_gym.envs.robosuite import gl
-from canon_gym.envs.robosuite.scene import PROP_SHININESS, PROP_SPECULAR, VISIBLE_GROUPS, Look, clip_planes
+from canon_gym.envs.robosuite.scene import PROP_SHININESS, PROP_SPECULAR, VISIBLE_GROUPS, Layer, clip_planes
 from canon_gym.frames import Frame
+from canon_gym.ood_variants.colours import Colour
+from canon_gym.ood_variants.look import SURFACES, TEXTURE_SIZE, TILES, Texture
 from canon_gym.ood_variants.props import Placed, Prop
 
 MAX_GEOMS = 2000
@@ -21,6 +23,7 @@ class _Uploads:
     def __init__(self, model: mujoco.MjModel) -> None:
         self.model = model
         self._contexts: dict[bool, mujoco.MjrContext] = {}
+        self._coats: dict[str, Texture] = {}
 
     def context(self, multisample: bool) -> mujoco.MjrContext:
         """Multisampling would blend ids into other ids, and read depth off the pixel's centre."""
@@ -32,14 +35,33 @@ class _Uploads:
             self._contexts[multisample] = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
         return self._contexts[multisample]
 
+    def material(self, surface: str, coat: Texture) -> int:
+        """The surface's spare material, now with this texture."""
+        model, name = self.model, _coat_name(surface)
+        if self._coats.get(surface) is not coat:
+            texture = model.texture(name).id
+            model.tex_data[model.tex_adr[texture] :][: coat.pixels.size] = coat.pixels.ravel()
+            mujoco.mjr_uploadTexture(model, self.context(multisample=True), texture)
+            self._coats[surface] = coat
+        return model.material(name).id
+
 
 _uploads = cache(_Uploads)
 
 
-@lru_cache(maxsize=3)
+@lru_cache(maxsize=4)
 def _uploads_with(xml: Callable[[], str], props: tuple[Prop, ...]) -> _Uploads:
-    """OpenGL takes meshes only from a compiled model. This one, never stepped, has the props' after its own."""
+    """OpenGL takes meshes only from a compiled model. This one, never stepped, has the props' after its own,
+    and a spare texture for each surface."""
     spec = mujoco.MjSpec.from_string(xml())
+    for surface in SURFACES:
+        name, tiled = _coat_name(surface), surface in TILES
+        kind = mujoco.mjtTexture.mjTEXTURE_2D if tiled else mujoco.mjtTexture.mjTEXTURE_CUBE
+        spec.add_texture(name=name, type=kind, height=TEXTURE_SIZE, width=TEXTURE_SIZE).data = bytes(
+            3 * TEXTURE_SIZE**2
+        )
+        material = spec.add_material(name=name, texuniform=tiled, texrepeat=[2 / TILES.get(surface, 2)] * 2)
+        material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
     for index, prop in enumerate(props):
         name = _prop_name(index)
         mesh = spec.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL)
@@ -57,6 +79,10 @@ def _uploads_with(xml: Callable[[], str], props: tuple[Prop, ...]) -> _Uploads:
 
 def _prop_name(index: int) -> str:
     return f"canon_gym_prop_{index}"
+
+
+def _coat_name(surface: str) -> str:
+    return f"canon_gym_coat_{surface}"
 
 
 def _add_prop(scene: mujoco.MjvScene, model: mujoco.MjModel, index: int, placed: Placed) -> None:
@@ -86,25 +112,31 @@ class NativePainter:
         self._options.geomgroup[:] = np.isin(range(mujoco.mjNGROUP), VISIBLE_GROUPS)
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
 
-    def draw(self, cameras: Sequence[int], size: int, colour: bool, centres: bool, look: Look) -> list[Frame]:
-        return gl.run(lambda: [self._draw(camera, size, colour, centres, look) for camera in cameras])
+    def draw(self, cameras: Sequence[int], size: int, colour: bool, centres: bool, layer: Layer) -> list[Frame]:
+        return gl.run(lambda: [self._draw(camera, size, colour, centres, layer) for camera in cameras])
 
-    def _draw(self, camera: int, size: int, colour: bool, centres: bool, look: Look) -> Frame:
+    def _draw(self, camera: int, size: int, colour: bool, centres: bool, layer: Layer) -> Frame:
         scene, self._camera.fixedcamid = self._scene, camera
         mujoco.mjv_updateScene(
             self._model, self._data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene
         )
-        uploads = _uploads_with(self._xml, look.props) if look.placed else _uploads(self._shared)
-        for index, placed in enumerate(look.placed):
-            _add_prop(scene, uploads.model, index, placed)
+        textured = any(isinstance(coat, Texture) for coat in layer.coats.values())
+        uploads = _uploads_with(self._xml, layer.props) if layer.props or textured else _uploads(self._shared)
+        for placed in layer.placed:
+            _add_prop(scene, uploads.model, layer.props.index(placed.prop), placed)
+        paint: dict[int, tuple[Colour, int]] = {}
+        for surface, coat in layer.coats.items():
+            shown = ((1, 1, 1), uploads.material(surface, coat)) if isinstance(coat, Texture) else (coat, -1)
+            paint |= dict.fromkeys(layer.geoms[surface], shown)
         geom_of = np.zeros(scene.ngeom + 1, np.int32)
         for drawn in scene.geoms[: scene.ngeom]:
             if drawn.rgba[3] <= 0:
                 drawn.segid = -1  # robosuite hides sites by a negative alpha, and they would still cut the masks.
             elif drawn.objtype == mujoco.mjtObj.mjOBJ_GEOM:
                 geom_of[drawn.segid + 1] = drawn.objid + 1
-                if drawn.objid in look.paint:
-                    drawn.rgba[:3], drawn.matid = look.paint[drawn.objid], -1
+                if drawn.objid in paint:
+                    drawn.rgba[:3], drawn.matid = paint[drawn.objid]
+                    drawn.texcoord = False
 
         frame = {"image": self._render(uploads, size, ids=False)} if colour else {}
         if centres:

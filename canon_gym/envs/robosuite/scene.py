@@ -1,14 +1,17 @@
-"""The look of a MuJoCo scene, and its cameras. Shifts are kept beside the model, never in it."""
+"""The look of a MuJoCo scene, and its cameras. Physics never meets a shift: each is kept beside the model."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import mujoco
 import numpy as np
 
-from canon_gym.envs.robosuite import tabletop
-from canon_gym.frames import PARTS, Frame, labels_of, stack
+from canon_gym.envs.robosuite import assets, tabletop
+from canon_gym.frames import Frame, labels_of, stack
 from canon_gym.ood_variants.colours import Colour
+from canon_gym.ood_variants.look import ID_OPTICS, SURFACES, Coats, Optics, Scene
 from canon_gym.ood_variants.props import Placed, Prop, Tabletop
 
 VISIBLE_GROUPS = (1, 2)
@@ -18,24 +21,23 @@ VISIBLE_GROUPS = (1, 2)
 PROP_SPECULAR, PROP_SHININESS = 0.2, 0.3
 
 
-class Look(NamedTuple):
-    """What the shifts have made of a scene."""
+class Layer(NamedTuple):
+    """A look with opaque coats, which a painter draws in one pass."""
 
-    paint: Mapping[int, Colour]
-    """By geom."""
+    coats: Coats
+    geoms: Mapping[str, list[int]]
+    """Of each surface."""
     placed: Sequence[Placed]
-
-    @property
-    def props(self) -> tuple[Prop, ...]:
-        return tuple(placed.prop for placed in self.placed)
+    props: tuple[Prop, ...]
+    """The meshes to have loaded, those of `placed` among them."""
 
 
 class Painter(Protocol):
-    def draw(self, cameras: Sequence[int], size: int, colour: bool, centres: bool, look: Look) -> list[Frame]:
+    def draw(self, cameras: Sequence[int], size: int, colour: bool, centres: bool, layer: Layer) -> list[Frame]:
         """Per camera: "image" if `colour`; "geoms" (1 + the geom's id, or 0) and "depth" if `centres`."""
 
 
-class MujocoScene:
+class MujocoScene(Scene):
     """`parts` has each geom's part. `assets` is a model with the same meshes and textures that outlives this
     scene, so that scenes copied from it share what is built from those. `xml` gives its source."""
 
@@ -48,37 +50,74 @@ class MujocoScene:
         assets: mujoco.MjModel,
         xml: Callable[[], str],
     ) -> None:
+        super().__init__()
         self._model, self._data, self._parts = model, data, parts
         self._part_of = np.concatenate([[0], parts]).astype(np.uint8)
-        self._paint: dict[int, Colour] = {}
-        self.props: list[Placed] = []
-        self._painter: Painter
+        self._geoms = {name: np.flatnonzero(np.isin(parts, values)).tolist() for name, values in SURFACES.items()}
+        self._new_painter: Callable[[], Painter]
         if renderer == "fast":
             from canon_gym.envs.robosuite.fast import FastPainter
 
-            self._painter = FastPainter(model, data, assets)
+            self._new_painter = partial(FastPainter, model, data, assets)
         else:
             from canon_gym.envs.robosuite.native import NativePainter
 
-            self._painter = NativePainter(model, data, assets, xml)
+            self._new_painter = partial(NativePainter, model, data, assets, xml)
+        self._painters: list[Painter] = [self._new_painter()]
+        """One for each layer, so that each keeps its own backdrop."""
 
     def restore(self) -> None:
-        self._paint, self.props = {}, []
+        super().restore()
+        self.props: list[Placed] = []
+        self.stock: list[Prop] = []
 
     def tabletop(self) -> Tabletop:
         return tabletop.measure(self._model, self._data, self._parts)
 
-    def paint(self, part: str, colour: Colour) -> None:
-        self._paint |= dict.fromkeys(np.flatnonzero(np.isin(self._parts, PARTS[part])).tolist(), colour)
+    def likeness(self) -> tuple[Colour, np.ndarray]:
+        model = self._model
+        halves = model.geom_aabb[:, 3:]
+        seen = [geom for geom in self._geoms["target"] if model.geom_group[geom] in VISIBLE_GROUPS]
+        largest = max(seen, key=lambda geom: halves[geom].prod())
+        return assets.mean_colour(model, largest), halves[largest].copy()
 
     def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
         ids = [self._model.camera(name).id for name in cameras]
-        centres = any(channel != "image" for channel in channels)
-        frame = stack(self._painter.draw(ids, size, "image" in channels, centres, Look(self._paint, self.props)))
-        if centres:
-            frame["parts"] = self._part_of.take(frame["geoms"])
-            frame["labels"] = labels_of(frame["parts"])
-        return {channel: frame[channel] for channel in channels}
+        props = tuple(dict.fromkeys([*self.stock, *(placed.prop for placed in self.props)]))
+
+        def draw(index: int, coats: Coats, channels: Collection[str]) -> Frame:
+            if index == len(self._painters):
+                self._painters.append(self._new_painter())
+            centres, layer = any(c != "image" for c in channels), Layer(coats, self._geoms, self.props, props)
+            frame = stack(self._painters[index].draw(ids, size, "image" in channels, centres, layer))
+            if centres:
+                frame["parts"] = self._part_of.take(frame["geoms"])
+                frame["labels"] = labels_of(frame["parts"])
+            return {channel: frame[channel] for channel in channels}
+
+        with (
+            nullcontext() if self.look.optics is ID_OPTICS else _seen_through(self._model, self._data, self.look.optics)
+        ):
+            return self.look.blend(draw, channels)
+
+
+@contextmanager
+def _seen_through(model: mujoco.MjModel, data: mujoco.MjData, optics: Optics) -> Iterator[None]:
+    """Change the lamps and cameras where both renderers read them, for as long as a picture takes."""
+    lamps = [model.light_diffuse, model.light_specular, model.vis.headlight.diffuse, model.vis.headlight.specular]
+    saved = [(a, a.copy()) for a in (*lamps, data.light_xdir, data.cam_xpos, data.cam_xmat, model.cam_fovy)]
+    try:
+        for colour in lamps:
+            colour *= optics.light_gain
+        data.light_xdir = data.light_xdir @ optics.light_turn.T
+        fixed = model.body_weldid[model.cam_bodyid] == 0
+        data.cam_xpos[fixed] += optics.camera_offset
+        data.cam_xmat[fixed] = (optics.camera_turn @ data.cam_xmat[fixed].reshape(-1, 3, 3)).reshape(-1, 9)
+        model.cam_fovy = [optics.field_of_view(degrees) for degrees in model.cam_fovy]
+        yield
+    finally:
+        for array, values in saved:
+            array[:] = values
 
 
 def clip_planes(model: mujoco.MjModel) -> tuple[float, float]:

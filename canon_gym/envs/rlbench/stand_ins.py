@@ -1,0 +1,69 @@
+"""Painted copies of an RLBench scene's shapes. An original's texture could not be put back."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from PIL import Image
+
+from canon_gym.ood_variants.look import TILES, Coat, Texture
+
+_TARGET_TILE = 0.2
+"""Metres: about an appliance's side."""
+
+
+class StandIns:
+    """For the `originals` of one surface."""
+
+    def __init__(self, library: SimpleNamespace, pyrep: Any, surface: str, originals: list[Any]) -> None:
+        self._library, self._pyrep, self._originals = library, pyrep, originals
+        self._tile = TILES.get(surface, _TARGET_TILE)
+        self._coat: Coat | None = None
+        copies = [original.copy() for original in originals]
+        for copy in copies:
+            copy.set_parent(None)  # RLBench counts the objects in a task's tree when it resets.
+        # The table is a compound whose first piece is the top, and it never moves.
+        self._pieces = copies[0].ungroup() if surface == "table" else copies
+        self._painted = self._pieces[:1] if surface == "table" else copies
+        self._following = [] if surface == "table" else list(zip(copies, originals, strict=True))
+        for piece in self._pieces:
+            piece.set_dynamic(False)
+            piece.set_respondable(False)
+            piece.set_collidable(False)
+            piece.set_detectable(False)
+            piece.set_renderable(False)
+
+    @contextmanager
+    def shown(self, coat: Coat) -> Iterator[None]:
+        if coat != self._coat:
+            self._paint(coat)
+        for copy, original in self._following:
+            copy.set_matrix(original.get_matrix())
+        self._show(True)
+        try:
+            yield
+        finally:
+            self._show(False)
+
+    def _show(self, shown: bool) -> None:
+        for original in self._originals:
+            original.set_renderable(not shown)
+        for piece in self._pieces:
+            piece.set_renderable(shown)
+
+    def _paint(self, coat: Coat) -> None:
+        self._coat = coat
+        for piece in self._painted:
+            piece.remove_texture()
+            piece.set_color([1.0] * 3 if isinstance(coat, Texture) else list(coat))
+        if isinstance(coat, Texture):
+            with tempfile.TemporaryDirectory() as folder:  # PyRep takes textures from files only.
+                Image.fromarray(coat.pixels).save(file := Path(folder, "coat.png"))
+                carrier, texture = self._pyrep.create_texture(str(file))
+            mode = self._library.const.TextureMappingMode.CUBE
+            for piece in self._painted:
+                piece.set_texture(texture, mode, repeat_along_u=True, repeat_along_v=True, uv_scaling=[self._tile] * 2)
+            carrier.remove()

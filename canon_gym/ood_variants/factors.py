@@ -1,0 +1,54 @@
+"""Every factor by name, and factors as users write them."""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from canon_gym.errors import InputError
+from canon_gym.ood_variants import optics, sensor, surfaces
+from canon_gym.ood_variants.clutter import Distractors
+from canon_gym.ood_variants.factor import Factor
+from canon_gym.ood_variants.lookalikes import LookAlikes
+
+_KINDS: tuple[type[Factor], ...] = (
+    *(surfaces.TargetColour, surfaces.TableColour, surfaces.RobotColour, surfaces.BackgroundColour),
+    *(surfaces.TargetTexture, surfaces.TableTexture, surfaces.BackgroundTexture),
+    *(optics.LightColour, optics.LightStrength, optics.LightDirection),
+    *(Distractors, LookAlikes, optics.CameraPose, optics.FieldOfView),
+    *sensor.SENSOR_SHIFTS,
+)
+FACTORS = {kind.name: kind for kind in _KINDS}
+
+
+def spelt(kind: str, word: object, valid: Collection[str]) -> str:
+    """The one of `valid` that `word` is, in any case, with any separators, and with "color" or "colour"."""
+
+    def letters(text: object) -> str:
+        return re.sub(r"[-_\s]", "", str(text).lower()).replace("color", "colour")
+
+    names = {letters(name): name for name in valid}
+    if letters(word) not in names:
+        near = "".join(f" Is it {names[close]}?" for close in difflib.get_close_matches(letters(word), names, 1))
+        raise InputError(f"Unknown {kind} {word!r}.{near} Valid: {', '.join(valid)}.")
+    return names[letters(word)]
+
+
+def make_factor(name: str, settings: Mapping[str, Any]) -> Factor:
+    kind = FACTORS[spelt("factor", name, FACTORS)]
+    valid = [field.name for field in dataclasses.fields(kind) if field.init]
+    chosen = {spelt(f"setting of {kind.name}", key, valid): value for key, value in settings.items()}
+    if len(chosen) < len(settings):
+        raise InputError(f"One of {', '.join(settings)} is given twice. Keep one spelling.")
+    return kind(**chosen)
+
+
+def parse_factor(text: str) -> Factor:
+    """Read FACTOR=SEVERITY or FACTOR=LOW:HIGH. A name alone draws its severity from 0 to 1."""
+    name, equals, severity = text.partition("=")
+    try:
+        ends = [float(end) for end in severity.split(":")] if equals else [0, 1]
+    except ValueError as error:
+        raise InputError(f"A shift is written as in table-colour=0.5 or table-colour=0:0.5; not {text!r}.") from error
+    return make_factor(name, {"severity": ends[0] if len(ends) == 1 else ends})

@@ -1,0 +1,65 @@
+"""The user's pictures, as textures."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canon_gym.errors import InputError
+from canon_gym.frames import as_rgb
+from canon_gym.ood_variants.look import TEXTURE_SIZE, Texture
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
+
+
+def find(places: Any) -> tuple[str, ...]:
+    """The files that a file, a folder or a list of these names, in a fixed order."""
+    listed = [places] if isinstance(places, str | os.PathLike) else places
+    if not isinstance(listed, Sequence) or not listed or not all(isinstance(p, str | os.PathLike) for p in listed):
+        raise InputError(f"pictures takes a picture's file, a folder of them, or a list of these; not {places!r}.")
+    found = []
+    for path in (Path(place).expanduser().resolve() for place in listed):
+        files = [path] if path.is_file() else sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in _SUFFIXES)
+        if not files:
+            fault = f"holds no picture ({', '.join(_SUFFIXES)})" if path.exists() else "does not exist"
+            raise InputError(f"The texture {path} {fault}. Mend the path, or leave pictures out for procedural ones.")
+        found += files
+    return tuple(map(str, found))
+
+
+def digest(files: Sequence[str]) -> str:
+    """Of their contents. Each is decoded, so that a damaged one is refused now and not in some later episode."""
+    return hashlib.sha256(b"".join(_digest(file, _stamp(file)) for file in files)).hexdigest()
+
+
+def texture(file: str) -> Texture:
+    """The largest square in the picture's middle."""
+    return _texture(file, _stamp(file))
+
+
+def _stamp(file: str) -> int:
+    return Path(file).stat().st_mtime_ns
+
+
+@cache
+def _digest(file: str, stamp: int) -> bytes:
+    _texture(file, stamp)
+    return hashlib.sha256(Path(file).read_bytes()).digest()
+
+
+@lru_cache(maxsize=128)
+def _texture(file: str, stamp: int) -> Texture:
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(file) as stored:
+            upright: Any = ImageOps.exif_transpose(stored)
+            # Pillow would clip grey of more than 8 bits to white.
+            pixels = as_rgb(np.array(upright if upright.mode[0] in "IF" else upright.convert("RGBA")))
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"The texture {file} cannot be read ({error}). Save it again as PNG or JPEG.") from error
+    return Texture(np.array(ImageOps.fit(Image.fromarray(pixels), (TEXTURE_SIZE, TEXTURE_SIZE))))

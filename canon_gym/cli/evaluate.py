@@ -40,6 +40,14 @@ def evaluate(
     seed: Annotated[int, Option(help="The first episode's seed; the others count up from it.")] = 0,
     num_envs: Annotated[int, Option(help="Episodes at a time.")] = 8,
     out: Annotated[Path | None, Option(help="The run's folder. The same command again resumes.")] = None,
+    suite: Annotated[
+        str | None, Option(help="A TOML file of variants, or visual for each factor alone; in place of OOD1-3.")
+    ] = None,
+    severity: Annotated[float | None, Option(help="Of the suite's factors that give none. [default: 0.5]")] = None,
+    sweep: Annotated[
+        list[str] | None, Option(metavar="FACTOR", help="Find the severity at which success halves. Repeat.")
+    ] = None,
+    levels: Annotated[int | None, Option(help="Severities in a sweep. [default: 10]")] = None,
     group: Groups = None,
     view: Annotated[str | None, Option(help=f"{_UNKNOWN} [default: l0]")] = None,
     camera: Annotated[list[str] | None, Option(help=f"{_UNKNOWN} Repeat. [default: the task's]")] = None,
@@ -61,7 +69,7 @@ def evaluate(
         tasks, policy, episodes=episodes, seed=seed, num_envs=num_envs, out=out, groups=parse_groups(group),
         view=view, cameras=camera or None, image_size=image_size, masks=masks, depth=depth, renderer=renderer,
         prompts=parse_prompts(prompts), ycb_dir=ycb_dir, max_steps=max_steps, videos=videos, device=device,
-        timeout=timeout, ray=ray,
+        timeout=timeout, ray=ray, suite=suite, severity=severity, sweep=sweep, levels=levels,
     )  # fmt: skip
 
 
@@ -84,7 +92,7 @@ def _finish(results: "Results", out: Path | None) -> None:
 
     # The headline comes last, where it stays on the screen.
     details = results.tables("comparisons", "method_comparisons")
-    for table in details + results.tables("success", "methods", "not_found", "errors"):
+    for table in details + results.tables("success", "sweeps", "methods", "not_found", "errors"):
         show(table.title, table.header, table.rows, table.note, table.labels)
     print(f"\nReport: {out / 'report.html'}" if out else "\nNothing was saved; --out FOLDER keeps a run.")
     if results.summary["errors"]:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from canon_gym.cli.options import Cameras, Depth, Device, Masks, Prompts, Renderer, parse_prompts
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of
+from canon_gym.ood_variants.factors import parse_factor
 
 Out = Annotated[Path, Option(help="A new checkpoint folder.")]
 Steps = Annotated[int | None, Option(help="Optimizer steps. [default: a few minutes' worth on a CPU]")]
@@ -28,6 +29,10 @@ def collect(
     image_size: int = 84,
     renderer: Renderer = None,
     stored: Annotated[Path | None, Option(help="RLBench only: replay the dataset under this root folder.")] = None,
+    shift: Annotated[
+        list[str] | None,
+        Option(metavar="FACTOR[=LOW:HIGH]", help="Draw this factor anew each episode, at severities 0:1. Repeat."),
+    ] = None,
 ) -> None:
     """Record the scripted expert's demonstrations, in robomimic's format."""
     from canon_gym.datasets.collect import collect
@@ -42,6 +47,7 @@ def collect(
         image_size=image_size,
         renderer=renderer,
         stored=stored,
+        shifts=[parse_factor(text) for text in shift or []],
     )
     print(f"Wrote {written} demonstrations to {out}." + f" {failed} failed attempts were dropped." * bool(failed))
 

@@ -1,6 +1,6 @@
 """Demonstrations from a task's scripted expert."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import count
 from pathlib import Path
@@ -15,6 +15,7 @@ from canon_gym.envs.tasks import lookup
 from canon_gym.errors import CanonError, InputError, whole_number
 from canon_gym.files import refuse_existing
 from canon_gym.frames import stack
+from canon_gym.ood_variants import Shift, as_shifts
 from canon_gym.progress import track
 from canon_gym.seeding import Stream, stream, training_seed
 
@@ -35,12 +36,14 @@ def collect(
     image_size: int = IMAGE_SIZE,
     renderer: str | None = None,
     stored: Path | None = None,
+    shifts: Shift | Iterable[Shift] | None = None,
 ) -> tuple[int, int]:
     """Write `episodes` successful demonstrations. Return how many were written, and how many failed and were dropped.
 
     Each episode's actions get Gaussian noise, of a deviation drawn up to `noise`, so that the data shows how
     to recover. Scenes come from seeds that no evaluation uses. With `stored`, the root of a dataset in the
     simulator's own format, its episodes are replayed instead, without noise, until they run out.
+    `shifts` follow the preset's. Factors among them are drawn anew each episode, as domain randomization.
     """
     task, variants = lookup(env_id)
     if len(variants) > 1:
@@ -49,7 +52,7 @@ def collect(
     if not 0 <= noise <= 1:
         raise InputError(f"noise must be from 0 to 1, not {noise}.")
     refuse_existing(out)
-    shifts, noise, written, failed = task.presets[variants[0]], 0 if stored else noise, 0, 0
+    look, noise, written, failed = task.presets[variants[0]] + as_shifts(shifts), 0 if stored else noise, 0, 0
 
     def make() -> TaskEnv:
         return TaskEnv(
@@ -61,7 +64,7 @@ def collect(
         origin = {"recording": recordings[index]} if stored else {}
         rng = stream(scene, Stream.EXPLORATION)
         deviation, steps = noise * rng.random(), []
-        observation, _ = env.reset(seed=scene, options={"shifts": shifts, **origin})
+        observation, _ = env.reset(seed=scene, options={"shifts": look, **origin})
         for _ in range(task.horizon):
             intended = env.expert_action()
             action = np.clip(intended + deviation * rng.standard_normal(intended.shape), -1, 1)
@@ -92,7 +95,7 @@ def collect(
     with closing(make()) as env:
         recordings = env.replaying().recordings(stored) if stored else []
         env_args = env.simulator.dataset_arguments()
-        about = rows.about(env, env_id, shifts) | {"seed": seed, "noise": noise}
+        about = rows.about(env, env_id, look) | {"seed": seed, "noise": noise}
     with closing(map_episodes(task, make, play, range(len(recordings)) if stored else count())) as attempts:
         robomimic.write(out, successes(attempts), env_args, about)
     return written, failed

@@ -12,10 +12,11 @@ from canon_gym.evaluation.media import sheet_path, video_path
 from canon_gym.evaluation.merge import merge
 from canon_gym.evaluation.store import Run
 from canon_gym.evaluation.summary import check_groups, summarize
-from canon_gym.evaluation.tables import Table, marked, task_tables
+from canon_gym.evaluation.tables import Table, is_suite, marked, task_tables
 from canon_gym.files import write_text
 
 FILES = ("summary.json", "report.html", "results.md", "results.csv", "results.tex")
+_SVG = "image/svg+xml"
 
 
 class Results:
@@ -43,7 +44,7 @@ class Results:
         return [table for tables in each for kind, table in tables.items() if not kinds or kind in kinds]
 
     def __str__(self) -> str:
-        return export.markdown(self.tables("success", "errors", "not_found", "methods"))
+        return export.markdown(self.tables("success", "sweeps", "errors", "not_found", "methods"))
 
     def write(self, folder: Path) -> None:
         summary, tables = json.dumps(self.summary, indent=1) + "\n", self.tables()
@@ -54,14 +55,16 @@ class Results:
     def _html(self) -> str:
         import jinja2
 
-        from canon_gym.evaluation.plot import success_plot
+        from canon_gym.evaluation.plot import heat_map, success_plot, sweep_plot
 
         tasks = [
             {
                 "name": task,
                 "about": about,
                 "tables": task_tables(task, about),
-                "plot": _embedded(success_plot(about), "image/svg+xml"),
+                "suite": is_suite(about),
+                "plot": _embedded((heat_map if is_suite(about) else success_plot)(about), _SVG),
+                "sweeps": [_embedded(sweep_plot(about, sweep), _SVG) for sweep in about.get("sweeps", [])],
                 **self._media(task),
             }
             for task, about in self.summary["tasks"].items()

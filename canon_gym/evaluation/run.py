@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from canon_gym.envs.pool import usable_cores
+from canon_gym.envs.tasks import lookup
 from canon_gym.errors import CanonError, InputError, whole_number
 from canon_gym.evaluation.cluster import play_on_ray
 from canon_gym.evaluation.media import Replays
@@ -15,8 +16,10 @@ from canon_gym.evaluation.plan import Plan, Request
 from canon_gym.evaluation.play import play
 from canon_gym.evaluation.report import Results
 from canon_gym.evaluation.store import open_run
+from canon_gym.evaluation.suite import suite_variants, sweep_variants
 from canon_gym.evaluation.summary import check_groups
 from canon_gym.factory import MAX_ENVS
+from canon_gym.ood_variants import Factor
 from canon_gym.policies.load import TIMEOUT
 from canon_gym.progress import track
 from canon_gym.seeding import global_streams_kept
@@ -35,6 +38,10 @@ def evaluate(
     num_envs: int = 8,
     out: str | os.PathLike[str] | None = None,
     variants: Mapping[str, Any] | None = None,
+    suite: str | os.PathLike[str] | None = None,
+    severity: float | None = None,
+    sweep: str | Factor | Sequence[str | Factor] | None = None,
+    levels: int | None = None,
     groups: Mapping[str, Sequence[str]] | None = None,
     view: str | None = None,
     masks: Any = None,
@@ -57,10 +64,13 @@ def evaluate(
         policies: One policy, a list, or a dict by name. Each is what `--policy` takes, or an object.
         out: The run's folder. The same call again resumes. Without it, nothing is written.
         variants: Further variants by name, each a list of shifts of the ID scene.
+        suite: A TOML file of variants, or "visual" for each factor alone. With it, a task's name means its ID only.
+        severity: Of the built-in suite, and of a file's factors that give none. By default 0.5.
+        sweep: A factor or its name, or a list of these, to play at `levels` (10) severities, likewise beside ID.
         groups: Methods by name, each with the names of the policies that are its training seeds.
         view, cameras, image_size: As in `gym.make`, for the policies that do not record their own.
         masks, depth, prompts, renderer: As in `gym.make`, in place of what a policy records.
-        ycb_dir: Textured YCB scans for every Clutter shift, in place of the plain meshes.
+        ycb_dir: Textured YCB scans for every shift that has YCB objects, in place of the plain meshes.
         max_steps: In place of the task's time limit.
         videos: How many episodes report.html shows.
         timeout: Seconds of silence after which a simulator is replaced, or a server given up.
@@ -81,8 +91,14 @@ def evaluate(
         "image_size": image_size,
         "renderer": renderer,
     }
+    names, extra = (tasks,) if isinstance(tasks, str) else tuple(tasks), dict(variants or {})
+    if added := suite_variants(suite, severity) + sweep_variants(sweep, levels):
+        names = tuple(each for name in names for each in _beside_id(name))
+    for variant, shifts in added:
+        if extra.setdefault(variant, shifts) != shifts:
+            raise InputError(f"Two different variants are named {variant!r}. Rename one, in a suite file.")
     request = Request(
-        (tasks,) if isinstance(tasks, str) else tuple(tasks), named, episodes, seed, variants or {},
+        names, named, episodes, seed, extra,
         {key: value for key, value in inputs.items() if value is not None}, max_steps, device, timeout, ycb_dir,
     )  # fmt: skip
     folder = None if out is None else Path(out).expanduser()
@@ -115,6 +131,12 @@ def evaluate(
     if failed := [record for record in run.records.values() if record["error"]]:
         warnings.warn(f"{len(failed)} episodes ended in an error. The first: {failed[0]['error']}", EpisodeErrors, 2)
     return results
+
+
+def _beside_id(name: str) -> list[str]:
+    """ID, which a suite is measured against, and a preset only if it was asked for by its full id."""
+    task, variants = lookup(name)
+    return [task.env_id("ID"), *[name] * (len(variants) == 1)]
 
 
 def _by_name(policies: Any) -> dict[str, Any]:

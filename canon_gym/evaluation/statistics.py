@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -42,6 +43,44 @@ def holm(p_values: Sequence[float]) -> list[float]:
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
     return np.minimum(adjusted, 1).tolist()
+
+
+class Halving(NamedTuple):
+    severity: float | None
+    """None if success stays above half at every level."""
+    interval: tuple[float, float | None]
+    """Its ends are levels that were played. The upper one is None if no level is surely at or below half."""
+
+
+def halving(severities: Sequence[float], successes: np.ndarray) -> Halving | None:
+    """Where success first falls to half of that at the first severity. None if nothing succeeds there.
+
+    `successes` is (rising severities, shared seeds). The estimate joins the rates with straight lines. The interval
+    assumes no shape between two levels, except that success does not dip and recover there.
+    """
+    if not successes[0].any():
+        return None
+    levels, excess = np.asarray(severities, float), successes[1:] - successes[0] / 2
+    margin = np.append(successes[0].mean() / 2, excess.mean(axis=1))
+    estimate = None
+    if (margin <= 0).any():
+        at = int(np.argmax(margin <= 0))
+        estimate = float(np.interp(0, margin[[at, at - 1]], levels[[at, at - 1]]))
+    # The lower end errs only if one level does: the first that is truly halved. Any level can mislead the upper end.
+    above = _excess_bound(excess, -_Z) > 0
+    below = _excess_bound(excess, float(stats.norm.ppf(1 - ALPHA / 2 / len(excess)))) < 0
+    high = float(levels[1 + np.argmax(below)]) if below.any() else None
+    return Halving(estimate, (float(levels[np.cumprod(above).sum()]), high))
+
+
+def _excess_bound(excess: np.ndarray, z: float) -> np.ndarray:
+    """Each row's mean plus z standard errors. As in Agresti and Coull's interval, z squared made-up episodes are
+    shared among the four outcomes of a pair, so that rows of like outcomes still have a spread."""
+    outcomes = np.array([-0.5, 0, 0.5, 1])
+    count = excess.shape[1] + z**2
+    shares = ((excess[..., None] == outcomes).sum(axis=1) + z**2 / 4) / count
+    mean = shares @ outcomes
+    return mean + z * np.sqrt((shares @ outcomes**2 - mean**2) / count)
 
 
 def seeds_interval(scores: np.ndarray) -> Interval:

@@ -1,7 +1,8 @@
 """From episodes to the numbers of summary.json. Episodes that ended in an error are counted apart, never scored."""
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -69,7 +70,34 @@ def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Map
         "policies": rows,
         "comparisons": comparisons,
         **methods,
+        **({"sweeps": sweeps} if (sweeps := _sweeps(about["variants"], policies, scored)) else {}),
     }
+
+
+def has_factors(shifts: Iterable[Mapping[str, Any]] | None) -> bool:
+    """Whether any of these described shifts is a `Factor`."""
+    return any("drawn" in shift for shift in shifts or ())
+
+
+def _sweeps(variants: dict[str, list], policies: list[str], scored: dict[tuple[str, str], Cell]) -> list[dict]:
+    """A sweep is ID and two or more variants of one factor that differ in severity alone, from whatever runs."""
+    ladders: dict[str, dict[float, str]] = defaultdict(lambda: {0.0: "ID"})
+    for variant, shifts in variants.items():
+        if "ID" in variants and len(shifts) == 1 and has_factors(shifts) and isinstance(shifts[0]["severity"], float):
+            ladders[json.dumps({**shifts[0], "severity": None})].setdefault(shifts[0]["severity"], variant)
+    sweeps = []
+    for ladder in (ladder for ladder in ladders.values() if len(ladder) > 2):
+        levels, rows = sorted(ladder.items()), {}
+        for policy in policies:
+            # After a merge, a policy may have played only some of the levels.
+            own = {severity: cell for severity, variant in levels if (cell := scored[policy, variant])}
+            if 0 in own and len(own) > 1 and (scores := _scores([[cell] for cell in own.values()])).size:
+                found = statistics.halving(list(own), scores)
+                rows[policy] = {"severities": list(own), "seeds": scores.shape[1], "halving": found and found._asdict()}
+        sweeps.append({"factor": variants[levels[1][1]][0]["factor"], "levels": levels, "policies": rows})
+    for sweep in [s for s in sweeps if sum(other["factor"] == s["factor"] for other in sweeps) > 1]:
+        sweep["factor"] += f" (as in {sweep['levels'][-1][1]})"
+    return sweeps
 
 
 def _cell(scored: Cell, played: Cell) -> dict[str, Any]:

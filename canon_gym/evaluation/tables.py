@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from canon_gym.envs.simulator import Stage
-from canon_gym.evaluation.summary import OOD_MEAN
+from canon_gym.evaluation.summary import OOD_MEAN, has_factors
 
 ORACLE_NOTE = "An oracle row uses the simulator's own masks, depth or state: it is an upper bound."
 MISSING = "-"
@@ -26,9 +26,14 @@ def marked(name: str, oracle: bool) -> str:
     return f"{name} (oracle)" if oracle else name
 
 
+def is_suite(about: dict[str, Any]) -> bool:
+    return any(map(has_factors, about["variants"].values()))
+
+
 def task_tables(task: str, about: dict[str, Any]) -> dict[str, Table]:
     tables = {
         "success": _success(task, about),
+        "sweeps": _sweeps(task, about),
         "errors": _errors(task, about),
         "not_found": _not_found(task, about),
         "methods": _methods(task, about),
@@ -69,6 +74,8 @@ def _success(task: str, about: dict[str, Any]) -> Table:
     for name, row in _rows(about):
         setup, ood = row["setup"], row["ood"]
         seen = ", ".join([setup["view"], *(f"{setup[key]} {key}" for key in ("masks", "depth") if setup[key])])
+        if has_factors((setup.get("training") or {}).get("shifts")):
+            seen += ", trained with domain randomization"
         overall = [MISSING] * 3
         if ood:
             overall = [
@@ -81,7 +88,39 @@ def _success(task: str, about: dict[str, Any]) -> Table:
         note += " Retained is the OOD mean as a share of ID."
     if any(row["setup"]["oracle"] for row in about["policies"].values()):
         note += f" {ORACLE_NOTE}"
-    return Table(task, ["Policy", *about["variants"], *[OOD_MEAN, "Worst", "Retained"] * shifted], rows, note)
+    header = ["Policy", *about["variants"], *[OOD_MEAN, "Worst", "Retained"] * shifted]
+    if is_suite(about):  # Its many variants go down the page.
+        header, *rows = map(list, zip(["Variant", *header[1:]], *rows, strict=True))
+    return Table(task, header, rows, note)
+
+
+def _halving(row: dict[str, Any]) -> list[str]:
+    if row["halving"] is None:
+        return ["undefined: no success in ID", MISSING]
+    top, estimate, (low, high) = row["severities"][-1], row["halving"]["severity"], row["halving"]["interval"]
+    where = f"never, up to {top:g}" if estimate is None else f"{estimate:.2f}"
+    if high is not None:
+        return [where, f"[{low:g}, {high:g}]"]
+    return [where, f"beyond {top:g}" if low == top else f"from {low:g} on"]
+
+
+def _sweeps(task: str, about: dict[str, Any]) -> Table:
+    rows = [
+        [
+            sweep["factor"],
+            marked(policy, about["policies"][policy]["setup"]["oracle"]),
+            *_halving(row),
+            str(row["seeds"]),
+        ]
+        for sweep in about.get("sweeps", [])
+        for policy, row in sweep["policies"].items()
+    ]
+    note = (
+        "The severity at which success first falls to half of ID's, between the levels played. The interval runs "
+        "from the last level that is surely above half to the first that is surely not."
+    )
+    header = ["Factor", "Policy", "Success halves at", "95% interval", "Seeds"]
+    return Table(f"{task}: breaking points", header, rows, note, labels=2)
 
 
 def _messages(about: dict[str, Any], key: str) -> list[list[str]]:

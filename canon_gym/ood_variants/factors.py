@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from canon_gym.errors import InputError
@@ -35,20 +36,28 @@ def spelt(kind: str, word: object, valid: Collection[str]) -> str:
     return names[letters(word)]
 
 
-def make_factor(name: str, settings: Mapping[str, Any]) -> Factor:
+def make_factor(name: str, settings: Mapping[str, Any], severity: Any, folder: Path = Path()) -> Factor:
+    """`severity` counts unless the settings have one. Their relative paths start from `folder`."""
     kind = FACTORS[spelt("factor", name, FACTORS)]
     valid = [field.name for field in dataclasses.fields(kind) if field.init]
     chosen = {spelt(f"setting of {kind.name}", key, valid): value for key, value in settings.items()}
     if len(chosen) < len(settings):
         raise InputError(f"One of {', '.join(settings)} is given twice. Keep one spelling.")
-    return kind(**chosen)
+    chosen |= {key: _within(folder, chosen[key]) for key in ("pictures", "ycb_dir") if key in chosen}
+    return kind(**{"severity": severity, **chosen})
+
+
+def _within(folder: Path, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_within(folder, each) for each in value]
+    return str(folder / Path(value).expanduser()) if isinstance(value, str) and value else value
 
 
 def parse_factor(text: str) -> Factor:
-    """Read FACTOR=SEVERITY or FACTOR=LOW:HIGH. A name alone draws its severity from 0 to 1."""
+    """Read FACTOR=SEVERITY or FACTOR=LOW:HIGH. A name alone means 0:1."""
     name, equals, severity = text.partition("=")
     try:
         ends = [float(end) for end in severity.split(":")] if equals else [0, 1]
     except ValueError as error:
         raise InputError(f"A shift is written as in table-colour=0.5 or table-colour=0:0.5; not {text!r}.") from error
-    return make_factor(name, {"severity": ends[0] if len(ends) == 1 else ends})
+    return make_factor(name, {}, ends[0] if len(ends) == 1 else ends)

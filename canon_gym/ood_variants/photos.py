@@ -19,7 +19,11 @@ _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
 def find(places: Any) -> tuple[str, ...]:
     """The files that a file, a folder or a list of these names, in a fixed order."""
     listed = [places] if isinstance(places, str | os.PathLike) else places
-    if not isinstance(listed, Sequence) or not listed or not all(isinstance(p, str | os.PathLike) for p in listed):
+    if (
+        not isinstance(listed, Sequence)
+        or not listed
+        or not all(p and isinstance(p, str | os.PathLike) for p in listed)
+    ):
         raise InputError(f"pictures takes a picture's file, a folder of them, or a list of these; not {places!r}.")
     found = []
     for path in (Path(place).expanduser().resolve() for place in listed):

@@ -105,7 +105,7 @@ def outcomes(*counts, seeds=40):
 
 
 def test_halving_of_known_outcomes():
-    assert halving(LEVELS, outcomes(40, 40, 30, 10, 0, 0)) == (pytest.approx(0.5), (0.4, pytest.approx(0.6)))
+    assert halving(LEVELS, outcomes(40, 40, 36, 4, 0, 0)) == (pytest.approx(0.5), (0.4, pytest.approx(0.6)))
     assert halving(LEVELS, outcomes(40, 40, 40, 40, 40, 39)) == (None, (1, None))
     assert halving(LEVELS, outcomes(40, 40, 40, 40, 22, 21)) == (None, (pytest.approx(0.6), None))
     assert halving(LEVELS, outcomes(20, 0, 20, 20, 20, 20)).severity == pytest.approx(0.1)
@@ -123,7 +123,7 @@ def test_the_estimate_lies_in_its_interval_whatever_the_order_of_seeds(seeds, ra
     assert high is None if estimate is None else low <= estimate <= (high or 1)
 
 
-@pytest.mark.parametrize("seeds", [10, 20, 50, 200])
+@pytest.mark.parametrize(("seeds", "steps"), [(10, 2), (20, 10), (50, 5), (200, 10)])
 @pytest.mark.parametrize(
     "curve",
     [
@@ -136,13 +136,13 @@ def test_the_estimate_lies_in_its_interval_whatever_the_order_of_seeds(seeds, ra
     ],
     ids=["logistic", "line", "cliff", "just above half", "just below half", "never"],
 )
-def test_the_interval_covers_the_true_halving_point(curve, seeds):
-    fine, levels, rng = np.linspace(0, 1, 2001), np.linspace(0, 1, 11), np.random.default_rng(0)
+def test_the_interval_covers_the_true_halving_point(curve, seeds, steps):
+    fine, levels, rng = np.linspace(0, 1, 2001), np.linspace(0, 1, steps + 1), np.random.default_rng(0)
     truth = min(fine[curve(fine) <= curve(fine)[0] / 2], default=np.inf)
     # A scene may be as hard at every level, or the levels may be independent.
     draws = [rng.random((rows, seeds)) < curve(levels)[:, None] for rows in (1, len(levels)) * 300]
     found = [each.interval for draw in draws if (each := halving(levels, draw.astype(float)))]
-    assert np.mean([low <= truth <= (high or np.inf) for low, high in found]) >= 0.94
+    assert np.mean([low <= truth <= (high or np.inf) for low, high in found]) >= 0.95
 
 
 def swept(outcomes, **keywords):

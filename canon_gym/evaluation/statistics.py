@@ -66,9 +66,10 @@ def halving(severities: Sequence[float], successes: np.ndarray) -> Halving | Non
     if (margin <= 0).any():
         at = int(np.argmax(margin <= 0))
         estimate = float(np.interp(0, margin[[at, at - 1]], levels[[at, at - 1]]))
-    # The lower end errs only if one level does: the first that is truly halved. Any level can mislead the upper end.
-    above = _excess_bound(excess, -_Z) > 0
-    below = _excess_bound(excess, float(stats.norm.ppf(1 - ALPHA / 2 / len(excess)))) < 0
+    # Bonferroni's adjustment, and never for under five levels: the pairs are skewed, and at a plain 95% the lower
+    # bound errs twice as often as it should.
+    z = float(stats.norm.ppf(1 - ALPHA / 2 / max(len(excess), 5)))
+    above, below = _excess_bound(excess, -z) > 0, _excess_bound(excess, z) < 0
     high = float(levels[1 + np.argmax(below)]) if below.any() else None
     return Halving(estimate, (float(levels[np.cumprod(above).sum()]), high))
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from canon_gym.errors import InputError, one_of
 from canon_gym.evaluation import statistics
 from canon_gym.evaluation.store import FORMAT, Run
+from canon_gym.ood_variants.shift import has_factors
 from canon_gym.perception.scores import MASKS
 
 OOD_MEAN = "OOD mean"
@@ -72,11 +73,6 @@ def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Map
         **methods,
         **({"sweeps": sweeps} if (sweeps := _sweeps(about["variants"], policies, scored)) else {}),
     }
-
-
-def has_factors(shifts: Iterable[Mapping[str, Any]] | None) -> bool:
-    """Whether any of these described shifts is a `Factor`."""
-    return any("drawn" in shift for shift in shifts or ())
 
 
 def _sweeps(variants: dict[str, list], policies: list[str], scored: dict[tuple[str, str], Cell]) -> list[dict]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from canon_gym.envs.simulator import Stage
-from canon_gym.evaluation.summary import OOD_MEAN, has_factors
+from canon_gym.evaluation.summary import OOD_MEAN
+from canon_gym.ood_variants.shift import has_factors
 
 ORACLE_NOTE = "An oracle row uses the simulator's own masks, depth or state: it is an upper bound."
 MISSING = "-"

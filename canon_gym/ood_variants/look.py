@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from canon_gym.errors import one_of
 from canon_gym.frames import PARTS, Frame, Label
 from canon_gym.ood_variants.colours import Colour
 
@@ -111,4 +112,5 @@ class Scene:
 
     def paint(self, part: str, colour: Coat, opacity: float = 1.0) -> None:
         """Lay a flat colour or a texture over a surface (a key of `SURFACES`). It keeps its gloss."""
-        self.look.coats.append((part, colour, opacity))
+        coat = colour if isinstance(colour, Texture) else (float(colour[0]), float(colour[1]), float(colour[2]))
+        self.look.coats.append((one_of("part", part, SURFACES), coat, opacity))

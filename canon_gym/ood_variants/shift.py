@@ -3,7 +3,7 @@
 import dataclasses
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -12,6 +12,8 @@ from canon_gym.errors import InputError
 from canon_gym.ood_variants.factor import Factor
 from canon_gym.ood_variants.look import Scene
 from canon_gym.seeding import Stream, stream
+
+_DRAWN = {"drawn": "each episode"}
 
 
 @runtime_checkable
@@ -50,5 +52,10 @@ def apply_shifts(shifts: Iterable[Shift], scene: Scene, seed: int) -> None:
 
 def describe(shift: Any) -> dict[str, Any]:
     """A shift's name and values, for the record."""
-    drawn = {"factor": shift.name, "drawn": "each episode"} if isinstance(shift, Factor) else {}
+    drawn = {"factor": shift.name, **_DRAWN} if isinstance(shift, Factor) else {}
     return {"shift": type(shift).__name__, **drawn, **dataclasses.asdict(shift)}
+
+
+def has_factors(described: Iterable[Mapping[str, Any]] | None) -> bool:
+    """Whether a record's shifts have a `Factor` among them."""
+    return any(shift.items() >= _DRAWN.items() for shift in described or ())

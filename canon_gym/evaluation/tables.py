@@ -118,7 +118,8 @@ def _sweeps(task: str, about: dict[str, Any]) -> Table:
     ]
     note = (
         "The severity at which success first falls to half of ID's, between the levels played. The interval runs "
-        "from the last level that is surely above half to the first that is surely not."
+        "from the last level that is surely above half to the first that is surely not. If it has no end, success "
+        "may never halve."
     )
     header = ["Factor", "Policy", "Success halves at", "95% interval", "Seeds"]
     return Table(f"{task}: breaking points", header, rows, note, labels=2)

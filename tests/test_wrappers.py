@@ -178,7 +178,7 @@ def test_memory_is_flat_over_resets(make):
     ("keywords", "message"),
     [
         ({"view": "L0"}, "Valid: l0, l1, rgb, masked, arro, s2, target-only"),
-        ({"masks": "oracle"}, "Valid: learned, sim, a checkpoint folder"),
+        ({"masks": "oracle"}, "Valid: learned, .*sim, a checkpoint folder"),
         ({"view": "rgb", "depth": 3}, "Unknown depth 3"),
         ({"cameras": ["wrist"]}, "Valid: .*agentview.*robot0_eye_in_hand"),
         ({"cameras": []}, "at least one camera"),

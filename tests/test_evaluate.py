@@ -61,7 +61,7 @@ def test_cells_are_paired_and_only_needed_frames_are_drawn(monkeypatch):
 
     def spy(self):
         reports, losses = receive(self)
-        drawn.extend((report.steps, *report.frame) for report in reports.values() if report.frame)
+        drawn.extend((each.steps, *sight.frame) for each in reports.values() for sight in each.sights if sight.frame)
         return reports, losses
 
     monkeypatch.setattr(Workers, "receive", spy)

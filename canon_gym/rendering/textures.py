@@ -16,8 +16,8 @@ class Textures(NamedTuple):
     levels: np.ndarray
     """(textures, MAX_LEVELS, 4): each level's first texel, width, height, and the stride between faces."""
     extra: np.ndarray
+    """The texels of the textures from `first_extra` on, so that adding a few does not copy the rest."""
     first_extra: int
-    """The textures from this one on lie in `extra`, so that adding a few does not copy the rest."""
 
 
 def pack(textures: Sequence[np.ndarray]) -> Textures:

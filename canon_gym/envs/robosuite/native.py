@@ -57,9 +57,8 @@ def _uploads_with(xml: Callable[[], str], props: tuple[Prop, ...]) -> _Uploads:
     for surface in SURFACES:
         name, tiled = _coat_name(surface), surface in TILES
         kind = mujoco.mjtTexture.mjTEXTURE_2D if tiled else mujoco.mjtTexture.mjTEXTURE_CUBE
-        spec.add_texture(name=name, type=kind, height=TEXTURE_SIZE, width=TEXTURE_SIZE).data = bytes(
-            3 * TEXTURE_SIZE**2
-        )
+        texture = spec.add_texture(name=name, type=kind, height=TEXTURE_SIZE, width=TEXTURE_SIZE)
+        texture.data = bytes(3 * TEXTURE_SIZE**2)
         material = spec.add_material(name=name, texuniform=tiled, texrepeat=[2 / TILES.get(surface, 2)] * 2)
         material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
     for index, prop in enumerate(props):

@@ -95,9 +95,8 @@ class MujocoScene(Scene):
                 frame["labels"] = labels_of(frame["parts"])
             return {channel: frame[channel] for channel in channels}
 
-        with (
-            nullcontext() if self.look.optics is ID_OPTICS else _seen_through(self._model, self._data, self.look.optics)
-        ):
+        optics = self.look.optics
+        with nullcontext() if optics is ID_OPTICS else _seen_through(self._model, self._data, optics):
             return self.look.blend(draw, channels)
 
 

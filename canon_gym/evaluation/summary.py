@@ -1,5 +1,6 @@
 """From episodes to the numbers of summary.json. Episodes that ended in an error are counted apart, never scored."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -10,6 +11,7 @@ import numpy as np
 from canon_gym.errors import InputError, one_of
 from canon_gym.evaluation import statistics
 from canon_gym.evaluation.store import FORMAT, Run
+from canon_gym.ood_variants.shift import has_factors
 from canon_gym.perception.scores import MASKS
 
 OOD_MEAN = "OOD mean"
@@ -69,7 +71,29 @@ def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Map
         "policies": rows,
         "comparisons": comparisons,
         **methods,
+        **({"sweeps": sweeps} if (sweeps := _sweeps(about["variants"], policies, scored)) else {}),
     }
+
+
+def _sweeps(variants: dict[str, list], policies: list[str], scored: dict[tuple[str, str], Cell]) -> list[dict]:
+    """A sweep is ID and two or more variants of one factor that differ in severity alone, from whatever runs."""
+    ladders: dict[str, dict[float, str]] = defaultdict(lambda: {0.0: "ID"})
+    for variant, shifts in variants.items():
+        if "ID" in variants and len(shifts) == 1 and has_factors(shifts) and isinstance(shifts[0]["severity"], float):
+            ladders[json.dumps({**shifts[0], "severity": None})].setdefault(shifts[0]["severity"], variant)
+    sweeps = []
+    for ladder in (ladder for ladder in ladders.values() if len(ladder) > 2):
+        levels, rows = sorted(ladder.items()), {}
+        for policy in policies:
+            # After a merge, a policy may have played only some of the levels.
+            own = {severity: cell for severity, variant in levels if (cell := scored[policy, variant])}
+            if 0 in own and len(own) > 1 and (scores := _scores([[cell] for cell in own.values()])).size:
+                found = statistics.halving(list(own), scores)
+                rows[policy] = {"severities": list(own), "seeds": scores.shape[1], "halving": found and found._asdict()}
+        sweeps.append({"factor": variants[levels[1][1]][0]["factor"], "levels": levels, "policies": rows})
+    for sweep in [s for s in sweeps if sum(other["factor"] == s["factor"] for other in sweeps) > 1]:
+        sweep["factor"] += f" (as in {sweep['levels'][-1][1]})"
+    return sweeps
 
 
 def _cell(scored: Cell, played: Cell) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from canon_gym.policies import smolvla
 SMOLVLM = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 SMALL = {"chunk_size": 4, "n_action_steps": 3, "num_steps": 3, "resize_imgs_with_padding": [64, 64]}
 SCENE, WRIST = "observation.images.agentview", "observation.images.robot0_eye_in_hand"
-QUICK = {"episodes": 2, "seed": DEVELOPMENT_SEED, "max_steps": 5}
+QUICK = {"episodes": 2, "seed": DEVELOPMENT_SEED, "max_steps": 5, "num_envs": 1}
 
 
 def fine_tune(demos, out, base, steps=2, rate=1e-3, **settings):
@@ -53,7 +53,7 @@ def trained(demos, tmp_path_factory):
     with seeded(0):
         transformers.SmolVLMForConditionalGeneration(config).save_pretrained(folder / "vlm")
     transformers.AutoProcessor.from_pretrained(SMOLVLM).save_pretrained(folder / "vlm")
-    fine_tune(demos, folder / "p", folder / "vlm", steps=150, rate=1e-2, expert_width_multiplier=1.0)
+    fine_tune(demos, folder / "p", folder / "vlm", steps=100, rate=1e-2, expert_width_multiplier=1.0)
     return folder / "p"
 
 
@@ -179,6 +179,10 @@ def test_a_lora_adapter_is_applied_to_its_base(trained, policy, copy, examples):
     adapted.save_pretrained(copy)
     (copy / "model.safetensors").unlink()
     assert not np.allclose(predicted(load_policy(copy), examples, [9]), predicted(policy, examples, [9]), atol=1e-3)
+    tensors = safetensors.torch.load((path := copy / "adapter_model.safetensors").read_bytes())
+    safetensors.torch.save_file({key: values for key, values in tensors.items() if "lora_B" not in key}, path)
+    with pytest.raises(InputError, match="missing adapter keys"):
+        load_policy(copy)
 
 
 def test_another_kind_plays_one_episode_at_a_time_and_its_action_must_fit(tmp_path):

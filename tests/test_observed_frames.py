@@ -49,7 +49,8 @@ class Replayer(Policy):
 
 
 @pytest.mark.parametrize("how", ["local", "tracked", "served"])
-def test_evaluation_feeds_what_training_did(demos, tmp_path, how):
+def test_evaluation_feeds_what_training_did(demos, tmp_path, monkeypatch, how):
+    monkeypatch.setattr("canon_gym.evaluation.run.usable_cores", lambda: 1)
     policy, masks = Replayer(demos), Tracker if how == "tracked" else lambda: "sim"
     with policy_server(policy, port=0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

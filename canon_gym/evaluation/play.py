@@ -45,7 +45,7 @@ class _Running:
 
     def check_sizes(self, report: Report) -> None:
         found = {"state": len(report.sights[0].robot["state"]), "action": report.action_size}
-        for name, size in self.contender.policy.sizes.items():
+        for name, size in (self.contender.policy.sizes or {}).items():
             if size != found[name]:
                 raise InputError(
                     f"The {name} of {self.episode.policy} has {size} values, and that of {self.episode.task} has "

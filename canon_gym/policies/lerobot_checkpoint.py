@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -76,19 +77,17 @@ def read_config(folder: Path, device: str) -> Any:
         return PreTrainedConfig.from_pretrained(folder, cli_overrides=[f"--device={device}"])
 
 
-def read_model(folder: Path | None, config: Any) -> Any:
-    """With every weight from `folder`. Without a folder, as LeRobot starts it for training."""
-    backbone = getattr(config, "vlm_model_name", None)
-    if backbone and config.type == "smolvla" and config.load_vlm_weights and "@" not in backbone:
-        locate(backbone)  # LeRobot reads it first. Its absence is not the checkpoint's fault.
-    with _reading(folder or Path(str(backbone))):
+def read_model(folder: Path, config: Any) -> Any:
+    if config.type == "smolvla" and config.load_vlm_weights and "@" not in config.vlm_model_name:
+        locate(config.vlm_model_name)  # LeRobot reads it first. Its absence is not the checkpoint's fault.
+    with _reading(folder):
         kind = get_policy_class(config.type)
-        if folder is None:
-            return kind(config).to(config.device)
         if not (adapter := folder / "adapter_config.json").exists():
             return kind.from_pretrained(folder, config=config, strict=True)
         base = kind.from_pretrained(locate(read_json(adapter)["base_model_name_or_path"]), config=config, strict=True)
-        return require("peft", "lerobot").PeftModel.from_pretrained(base, str(folder)).merge_and_unload().eval()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*Found missing adapter keys")
+            return require("peft", "lerobot").PeftModel.from_pretrained(base, str(folder)).merge_and_unload().eval()
 
 
 def read_processors(folder: Path, config: Any) -> tuple[Any, Any]:

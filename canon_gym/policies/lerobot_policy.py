@@ -58,6 +58,8 @@ class LeRobotPolicy(Policy):
         if "controller" in options:
             inputs["controller"] = options["controller"]
         sizes = {key: shapes[feature][0] for feature, key in self._sources.items() if key == _STATE}
+        self._wanted: dict[str, tuple[int, ...]] = {key: (size,) for key, size in sizes.items()}
+        self._wanted |= {f"{camera}_image": (inputs["image_size"], inputs["image_size"], 3) for camera in cameras}
         super().__init__(
             inputs=inputs,
             about={
@@ -89,10 +91,8 @@ class LeRobotPolicy(Policy):
 
     @torch.no_grad()
     def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[np.ndarray]:
-        size, config = self.inputs.get("image_size", 0), self._model.config
-        wanted = {key: (self.sizes[key],) if key == _STATE else (size, size, 3) for key in self._sources.values()}
-        check_batch(batch, wanted)
-        tensors = {key: torch.from_numpy(np.array(batch[key])) for key in wanted}
+        check_batch(batch, self._wanted)
+        config, tensors = self._model.config, {key: torch.from_numpy(np.array(batch[key])) for key in self._wanted}
         features = to_lerobot(tensors, self._sources, [turn.instruction for turn in turns])
         if self._batched:
             noise = torch.from_numpy(noise_for(turns, (config.chunk_size, config.max_action_dim)))

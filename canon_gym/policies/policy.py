@@ -38,7 +38,7 @@ class Policy:
     observed_frames: int = 1
     """Above 1, each entry of a batch is (N, observed_frames, ...): consecutive steps that end with the present one.
     Steps before an episode's start repeat its first."""
-    sizes: dict[str, int] = field(default_factory=dict)
+    sizes: dict[str, int] | None = None
     """The lengths of its "state" and its "action", where they are known. A task with others is refused."""
     needs_view: bool = False
     """It was trained on some view but does not record which, so the user must say."""

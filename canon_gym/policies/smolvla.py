@@ -10,6 +10,7 @@ import torch
 from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.policies.factory import make_pre_post_processors
 from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
+from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
 from lerobot.utils.constants import ACTION, OBS_IMAGES, OBS_STATE
 
 from canon_gym.errors import InputError, whole_number
@@ -38,7 +39,7 @@ def fine_tune(run: Training) -> float:
         raise InputError("SmolVLA reads pictures of three channels, so it cannot be blind or take the view s2.")
     base = str(settings.pop("base", BASE))
     weights, config = _configure(base, source, settings, str(run.device))
-    model = files.read_model(weights, config)
+    model = files.read_model(weights, config) if weights else _with_new_expert(config)
     # LeRobot builds most layers in bfloat16, too coarse for the optimizer's steps. They are rounded once, at the end.
     dtypes = [parameter.dtype for parameter in model.parameters()]
     model.float()
@@ -97,6 +98,16 @@ def _configure(base: str, source: Demonstrations, settings: Mapping[str, Any], d
         input_features={**pictures, OBS_STATE: PolicyFeature(FeatureType.STATE, (state,))},
         output_features={ACTION: PolicyFeature(FeatureType.ACTION, (action,))},
     )  # fmt: skip
+
+
+def _with_new_expert(config: Any) -> Any:
+    try:
+        return SmolVLAPolicy(config).to(config.device)
+    except Exception as error:
+        raise InputError(
+            f"LeRobot cannot build an expert on {config.vlm_model_name}. Check that model's files, and that "
+            f"expert_width_multiplier gives a multiple of its attention heads. {type(error).__name__}: {error}"
+        ) from error
 
 
 def _statistics(rows: np.ndarray) -> dict[str, torch.Tensor]:

@@ -52,7 +52,7 @@ class LeRobotPolicy(Policy):
         self._sources = _sources(name, config, self._take_renames(), known, options)
         shapes = {key: files.measured_shape(folder, config, self._before, key) for key in self._sources}
         cameras = [key.removesuffix("_image") for key in self._sources.values() if key != _STATE]
-        inputs = record["inputs"] if record else {"cameras": cameras} if cameras else {}
+        inputs: dict[str, Any] = record["inputs"] if record else {"cameras": cameras} if cameras else {}
         if cameras and not record:
             inputs["image_size"] = _image_size(name, config, shapes, options)
         if "controller" in options:

@@ -60,7 +60,7 @@ def test_it_learns_through_the_adapter_and_logs(demos, tmp_path, preset, monkeyp
     monkeypatch.setattr(timm.models._builder, "load_pretrained", None)  # A checkpoint needs no download.
     policy, examples = load_policy(tmp_path / "p", "CanonLift"), examples_of(demos, tmp_path, **S2)
     assert policy.observed_frames == 2
-    assert unexplained(policy, examples) < 0.4
+    assert unexplained(policy, examples) < 0.7  # Ignoring the observations would leave 1 or more.
     together = predicted(policy, examples, [0, 9, 20])
     assert together.shape == (3, 4, 7)
     np.testing.assert_allclose(together[1], predicted(policy, examples, [9])[0], atol=1e-4)

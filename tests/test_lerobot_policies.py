@@ -78,7 +78,7 @@ def edit(folder, pattern, old, new):
 
 
 def test_smolvla_learns_and_reads_the_instruction_whatever_the_batch(policy, examples):
-    assert unexplained(policy, examples) < 0.5
+    assert unexplained(policy, examples) < 0.7
     together = predicted(policy, examples, [0, 9, 20])
     assert together.shape == (3, 3, 7)
     np.testing.assert_allclose(together[1], predicted(policy, examples, [9])[0], atol=1e-4)

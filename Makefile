@@ -6,7 +6,9 @@
 unexport PYTHONDONTWRITEBYTECODE
 
 SETUP := setup.cfg pyproject.toml scripts/environment.sh
-NEED_312 := $(addprefix tests/test_,$(addsuffix .py,foundation lerobot_data lerobot_policies maniskill))
+# Files with slow tests of libraries that only .venv312 has; and files that run there alone, to share the load.
+NEED_312 := foundation lerobot_data lerobot_policies maniskill
+LEFT_TO_312 := footage prompts tracking
 # The two environments are tested side by side, so each keeps to one core.
 PYTEST := OMP_NUM_THREADS=1 LP_NUM_THREADS=1 bin/python -m pytest -q -p no:cacheprovider
 
@@ -23,14 +25,14 @@ lint: .venv/.test
 	.venv/bin/lint-imports --no-cache
 
 test-311: .venv/.test
-	$(PYTEST:bin/%=.venv/bin/%)
+	$(PYTEST:bin/%=.venv/bin/%) $(patsubst %,--ignore tests/test_%.py,$(LEFT_TO_312))
 
 test-312: .venv312/.test
 	$(PYTEST:bin/%=.venv312/bin/%) -m "not slow and not once"
 
 test-slow: .venv/.test .venv312/.test
 	.venv/bin/python -m pytest -m slow --timeout 7200
-	.venv312/bin/python -m pytest -m slow --timeout 7200 $(NEED_312)
+	.venv312/bin/python -m pytest -m slow --timeout 7200 $(patsubst %,tests/test_%.py,$(NEED_312))
 
 benchmarks: .venv/.test
 	for name in speed fidelity masks throughput convert tracking picking; do .venv/bin/python benchmarks/$$name.py || exit; done

@@ -24,7 +24,6 @@ from canon_gym.frames import as_rgb
 from canon_gym.learning.loop import Budget
 from canon_gym.perception.scores import iou, overlaps
 
-pytestmark = pytest.mark.once
 NOISE = np.random.default_rng(0).integers(256, size=(37, 21, 33, 3), dtype=np.uint8)
 
 

@@ -124,6 +124,19 @@ def test_sam3_takes_the_tasks_text_and_says_when_it_finds_nothing(tiny_sam3, mak
     assert scores["rows"][0]["iou_robot"] == 0
 
 
+def test_sam3_is_content_if_a_camera_of_another_size_shows_the_thing(tiny_sam3, monkeypatch):
+    def by_brightness(self, images, texts):
+        return dict.fromkeys(texts, images[..., 0] > 0)
+
+    monkeypatch.setattr(sam3.Sam3, "_masks", by_brightness)
+    eyes = Canonicalizer(masks=f"sam3:{tiny_sam3}", prompts="cube", cameras=["wrist", "top"])
+    dark, bright = np.zeros((8, 8), np.uint8), np.full((9, 9), 255, np.uint8)
+    assert [picture.any() for picture in eyes.step({"wrist": dark, "top": bright}).values()] == [False, True]
+    eyes.reset()
+    with pytest.raises(NothingFound, match="in any camera"):
+        eyes.step({"wrist": dark, "top": 0 * bright})
+
+
 @pytest.mark.parametrize(
     ("prompts", "message"),
     [
@@ -156,6 +169,8 @@ def test_sam3s_adapter_is_the_papers_learns_and_reloads(tiny_sam3, few_frames, i
     assert not np.array_equal(first({"image": images}), plain)
     with pytest.raises(InputError, match="predicts labels alone"):
         Canonicalizer("l1", out, out, cameras=CAMERAS)
+    with pytest.raises(InputError, match=r"trained on CanonLift.*For CanonOpenBox, give prompts"):
+        Canonicalizer(masks=out, task="CanonOpenBox")
     (out / "config.json").write_text(json.dumps({**config, "base_sha256": "0"}))
     with pytest.raises(InputError, match="adapts other weights"):
         Canonicalizer(masks=out, cameras=CAMERAS)

@@ -20,7 +20,6 @@ from canon_gym.frames import Label
 from canon_gym.perception.prompts import Marks, NothingFound, Pick, Text, by_camera
 from canon_gym.perception.tracking import endpoint, regions, vlm
 
-pytestmark = pytest.mark.once
 PICTURE = Image.new("RGB", (9, 7), "teal")
 
 

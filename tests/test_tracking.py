@@ -22,7 +22,6 @@ from canon_gym.perception.tracking import locate, regions, tracker, vlm
 from canon_gym.perception.tracking.attention import attend
 
 pytest.importorskip("transformers")
-pytestmark = pytest.mark.once
 LIFT, SMALL = TASKS["CanonLift"], "sam2@128"
 SCENE, WRIST = LIFT.cameras
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
@@ -121,7 +120,7 @@ def test_a_phrase_picks_among_numbered_regions(frames, monkeypatch):
 
     monkeypatch.setattr(vlm, "open_model", lambda name, device: judge)
     prompts = {"gripper": None, "target": {"pick": "the cube on the left"}}
-    found = Canonicalizer(masks="sam2@224", prompts=prompts).step(image)[..., 0] > 0
+    found = Canonicalizer(masks="sam2", prompts=prompts).step(image)[..., 0] > 0
     assert (found & cube).sum() / (found | cube).sum() > 0.8
 
 

@@ -12,6 +12,7 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of
 from canon_gym.frames import Array, Frame, as_rgb
+from canon_gym.perception.prompts import NothingFound
 from canon_gym.perception.source import ORACLE, Source, Stream
 from canon_gym.perception.sources import check_choice, open_source
 from canon_gym.views import VIEWS, Palette
@@ -112,13 +113,20 @@ class Canonicalizer:
         """The same for the next frames of one episode: by camera, channels (T, H, W, ...). Their sizes may differ."""
         if clip.keys() != set(self.cameras):
             raise InputError(f"Give a picture for each of the cameras {list(self.cameras)}, not for {list(clip)}.")
-        by_size = defaultdict(list)
+        by_size: dict[tuple, list[str]] = defaultdict(list)
         seen: dict[str, Frame] = {}
         for camera in self.cameras:
             by_size[self._needed(clip[camera])[self.reads[0]].shape].append(camera)
+        missed = 0
         for cameras in by_size.values():
             frame = {channel: np.stack([clip[name][channel] for name in cameras], axis=1) for channel in self.reads}
-            found = self._in_order(frame, cameras, first)
+            try:
+                found = self._in_order(frame, cameras, first)
+            except NothingFound:
+                # A model that looks at each frame afresh is content if any camera shows the thing, of whatever size.
+                if self.tracks or (missed := missed + 1) == len(by_size):
+                    raise
+                found = self._in_order(frame, cameras, False)
             seen |= {name: {key: values[:, i] for key, values in found.items()} for i, name in enumerate(cameras)}
         return seen
 

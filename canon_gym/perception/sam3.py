@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from canon_gym import hub
+from canon_gym.envs.task import Task
+from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
 from canon_gym.frames import Frame
 from canon_gym.learning.checkpoint import Checkpoint
@@ -24,17 +26,24 @@ _ADAPTED_BLOCKS = 4
 _CPU_BATCH, _CUDA_BATCH = 1, 8
 
 
+def _own_prompts(saved: Checkpoint, task: Task | None) -> Any:
+    trained, _ = lookup(saved["training"]["env_id"])
+    if task is not None and task.scene != trained.scene:
+        raise InputError(
+            f"{saved.folder} was trained on {trained.name}, and looks for {saved['prompts']}. For {task.name}, give "
+            "prompts, or train an adapter on its demonstrations."
+        )
+    return saved["prompts"]
+
+
 class Sam3(Source):
     large = True
 
     def __init__(self, order: Order) -> None:
         super().__init__(order)
         saved = Checkpoint.open(order.checkpoint, KIND) if order.checkpoint else None
-        prompts = saved["prompts"] if saved and order.prompts is None else order.prompts
-        self.prompts, self.device = (
-            spelt_out(prompts, order.task, GRIPPER),
-            pick_device(order.device),
-        )
+        prompts = _own_prompts(saved, order.task) if saved and order.prompts is None else order.prompts
+        self.prompts, self.device = spelt_out(prompts, order.task, GRIPPER), pick_device(order.device)
         parsed = by_camera(self.prompts, order.cameras)
         every = [prompt for each in parsed.values() for several in each.values() for prompt in several]
         if prompts == ORACLE or not all(isinstance(prompt, Text) and not prompt.model for prompt in every):

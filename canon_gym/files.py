@@ -1,9 +1,10 @@
-"""Writes that are whole or absent."""
+"""Writes that are whole or absent, and a stand-in for reading pickles safely."""
 
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from canon_gym.errors import InputError
 
@@ -29,3 +30,16 @@ def staged(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with staged(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+class Inert:
+    """Stands for any object that a downloaded pickle would build, and only keeps what it is given."""
+
+    arguments: tuple = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state

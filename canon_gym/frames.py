@@ -1,5 +1,6 @@
 """What cameras give: pictures, labels and depth, and their names in an observation."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, TypeAlias
@@ -66,6 +67,19 @@ def as_rgb(picture: Any) -> np.ndarray:
         )
     colours = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
     return colours if colours.itemsize == 1 else (colours / 257).round().astype(np.uint8)
+
+
+def read_rgb(file: str | os.PathLike[str]) -> np.ndarray:
+    """A picture's file, upright, as (H, W, 3) uint8."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(file) as stored:
+            picture: Any = ImageOps.exif_transpose(stored)
+            # Pillow's own conversion would clip grey of more than 8 bits to white.
+            return as_rgb(picture if picture.mode[0] in "IF" else picture.convert("RGBA"))
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{file} cannot be read as a picture. Save it again as PNG, or remove it. {error}") from error
 
 
 def to_observation(frame: Frame, cameras: Sequence[str], axis: int = 0) -> dict[str, Array]:

@@ -60,9 +60,8 @@ def train_sam3(
 
     def loss(images: torch.Tensor, labels: torch.Tensor, camera: str) -> torch.Tensor:
         texts = source.texts[camera]
-        if all(
-            label != Label.ARM for label, _ in texts
-        ):  # As in the paper, the gripper's text then means all the robot.
+        # As in the paper, without a text for the arm, the gripper's means all the robot.
+        if all(label != Label.ARM for label, _ in texts):
             labels = labels.masked_fill(labels == int(Label.ARM), int(Label.GRIPPER))
         with mixed_precision(source.device):
             vision = source.look(images)

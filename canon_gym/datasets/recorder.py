@@ -5,12 +5,12 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from canon_gym.datasets.robomimic import Demonstration
 from canon_gym.errors import InputError
+from canon_gym.files import Inert
 
 _NUMBERS = ("f4", "f8", "i4", "i8")
 
@@ -52,21 +52,11 @@ def _named(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is cut short, or is not DataCollectionWrapper's: {error}") from error
 
 
-class _Inert:
-    """Stands in for a NumPy array or dtype in a pickle, and only keeps what it is given."""
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
 class _InertUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
         if module.partition(".")[0] != "numpy" or name not in ("_reconstruct", "ndarray", "dtype"):
             raise pickle.UnpicklingError(f"its pickle asks for {module}.{name}")
-        return _Inert
+        return Inert
 
 
 def _actions(archive: zipfile.ZipFile) -> list[np.ndarray]:

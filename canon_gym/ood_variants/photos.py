@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from canon_gym.errors import InputError
-from canon_gym.frames import as_rgb
+from canon_gym.frames import read_rgb
 from canon_gym.ood_variants.look import TEXTURE_SIZE, Texture
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
@@ -59,11 +59,4 @@ def _digest(file: str, stamp: int) -> bytes:
 def _texture(file: str, stamp: int) -> Texture:
     from PIL import Image, ImageOps
 
-    try:
-        with Image.open(file) as stored:
-            upright: Any = ImageOps.exif_transpose(stored)
-            # Pillow would clip grey of more than 8 bits to white.
-            pixels = as_rgb(np.array(upright if upright.mode[0] in "IF" else upright.convert("RGBA")))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"The texture {file} cannot be read ({error}). Save it again as PNG or JPEG.") from error
-    return Texture(np.array(ImageOps.fit(Image.fromarray(pixels), (TEXTURE_SIZE, TEXTURE_SIZE))))
+    return Texture(np.array(ImageOps.fit(Image.fromarray(read_rgb(file)), (TEXTURE_SIZE, TEXTURE_SIZE))))

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from canon_gym.datasets.footage.footage import CLIP, Clip, Footage, Take, natural
 from canon_gym.errors import InputError
-from canon_gym.frames import as_rgb
+from canon_gym.frames import read_rgb
 from canon_gym.perception.canonicalizer import CAMERA
 
 PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
@@ -57,17 +57,9 @@ class Pictures(Reel):
     def frames(self) -> Iterator[np.ndarray]:
         size = None
         for file in self._files:
-            try:
-                with Image.open(file) as stored:
-                    picture = ImageOps.exif_transpose(stored)
-                    # Pillow's own conversion would clip deep pixels to 255.
-                    pixels = as_rgb(picture if picture.mode[0] in "IF" else picture.convert("RGB"))
-            except (OSError, ValueError, Image.DecompressionBombError) as error:
-                raise InputError(f"{file} cannot be read as a picture. Replace or remove it. {error}") from error
-            if picture.size != (size := size or picture.size):
-                raise InputError(
-                    f"{file} is {picture.size} pixels, and those before it {size}. Keep one size a folder."
-                )
+            pixels = read_rgb(file)
+            if (found := pixels.shape[1::-1]) != (size := size or found):
+                raise InputError(f"{file} is {found} pixels, and those before it {size}. Keep one size a folder.")
             yield pixels
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from canon_gym.envs.rlbench.expert import Target
 from canon_gym.errors import InputError
+from canon_gym.files import Inert
 
 _FILE = "low_dim_obs.pkl"
 
@@ -29,27 +30,14 @@ def find(root: Path, task: str) -> list[Path]:
     return sorted(found, key=lambda path: int(path.parent.name.removeprefix("episode")))
 
 
-class _Inert:
-    """Stands for any object that the pickle would build, and only keeps what it is given."""
-
-    arguments: tuple = ()
-    state: Any = None
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
-        return _Inert
+        return Inert
 
 
 def _numbers(value: Any) -> np.ndarray:
     """A pickled NumPy array or scalar, or a plain Python one."""
-    if not isinstance(value, _Inert):
+    if not isinstance(value, Inert):
         return np.array(value, float)
     if value.state is not None:  # An array: (version, shape, dtype, Fortran order, bytes).
         dtype, data = value.state[2], value.state[4]

@@ -1,7 +1,8 @@
 """What is known of a task without loading its simulator."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from canon_gym.errors import InputError
 from canon_gym.ood_variants import CameraPose, Clutter, Distractors, Factor, Shift
@@ -12,8 +13,8 @@ class Task:
     name: str
     scene: str
     """Tasks that differ only in their presets share a scene, and with it their data and weights."""
-    simulator: str
-    """`module:Class` of a `Simulator`."""
+    simulator: str | Callable[[str], Any]
+    """`module:Class` of a `Simulator`, or a function that builds one for a renderer's name."""
     presets: Mapping[str, tuple[Shift, ...]]
     instruction: str
     target: str

@@ -70,7 +70,8 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         self._dense = one_of("reward", reward, ("sparse", "dense")) == "dense"
         self.render_mode = render_mode and one_of("render_mode", render_mode, self.metadata["render_modes"])
         self.controller = controller_changes(task, controller)
-        self.simulator: Simulator = pkgutil.resolve_name(task.simulator)(self.renderer)
+        build = pkgutil.resolve_name(task.simulator) if isinstance(task.simulator, str) else task.simulator
+        self.simulator: Simulator = build(self.renderer)
         self.robosuite = self.simulator if isinstance(self.simulator, Robosuite) else None
         self._robot_keys = ROBOMIMIC_KEYS if one_of("proprio", proprio, PROPRIO) == "robomimic" else {}
         if self.robosuite and self.controller:

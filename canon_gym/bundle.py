@@ -1,53 +1,59 @@
-"""The recipe of the bundled weights."""
+"""The recipes of the bundled weights, which the papers' tables follow too."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from canon_gym.datasets.collect import collect
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import TASKS
 from canon_gym.files import BUNDLED
 from canon_gym.learning.loop import Budget
-from canon_gym.perception.train import train_segmenter
-from canon_gym.policies.train import train_policy
+from canon_gym.perception import train as segmenters
+from canon_gym.policies.train import BUDGET, train_policy
 
 
 @dataclass(frozen=True)
 class Recipe:
-    frames: int = 24_000
-    segmenter: Budget = Budget(steps=30_000, batch_size=128, learning_rate=6e-3)  # noqa: RUF009
-    demonstrations: int = 300
-    policy: Budget = Budget(steps=4000, batch_size=64, learning_rate=2e-3)  # noqa: RUF009
-    """Every policy gets the same demonstrations and this same budget."""
-    played: int | None = None
-    """Actions played of each chunk, if not all."""
+    frames: int = segmenters.FRAMES
+    clutter: float = segmenters.CLUTTER
+    segmenter: Budget = segmenters.BUDGET
+    demonstrations: int = 100
+    start: str | None = None
+    """The home of the bundled segmenter that this one goes on from."""
+    policy: Budget = BUDGET
+    """Every policy gets the same demonstrations, this budget and these `settings`."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
     views: tuple[str, ...] = ("rgb", "l0", "l1")
 
+    def train_segmenter(self, task: Task, out: Path, device: str) -> None:
+        # In the table's order, so that the weights do not depend on which task of a family asks first.
+        first, *others = [each for each in TASKS.values() if each.segmenter_home == task.segmenter_home] or [task]
+        options: dict[str, Any] = {"frames": self.frames, "clutter": self.clutter, "budget": self.segmenter}
+        start = self.start and BUNDLED / self.start / "segmenter"
+        segmenters.train_segmenter(first, out, others=others, start=start, device=device, **options)
 
-RECIPES = {
-    "lift": Recipe(views=("rgb", "l0", "l1", "blind")),
-    "hinged": Recipe(
-        frames=28_800,
-        segmenter=Budget(steps=12_000, batch_size=128, learning_rate=6e-3),
-        policy=Budget(steps=6000, batch_size=64, learning_rate=2e-3),
-    ),
-    "ycb": Recipe(
-        frames=7200, segmenter=Budget(steps=40_000, batch_size=128, learning_rate=6e-3), demonstrations=240, played=4
-    ),
+
+_RECIPES = {
+    "lift": Recipe(24_000, 0.85, Budget(30_000, 128, 6e-3), 200, views=("rgb", "l0", "l1", "blind")),
+    "hinged": Recipe(28_800, 0, Budget(12_000, 128, 6e-3)),
+    "ycb": Recipe(7200, 0.92, Budget(40_000, 128, 6e-3), 240, settings={"played": 4}),
+    "pick": Recipe(3600, 0.5, Budget(1800, 16, 5e-3), 200, start="lift", views=("rgb", "l0", "arro")),
 }
-"""By `Task.segmenter_home`. Any other gets the defaults."""
+"""By `Task.segmenter_home`."""
+
+
+def recipe_of(task: Task) -> Recipe:
+    return _RECIPES.get(task.segmenter_home, Recipe())
 
 
 def remake(task: Task, device: str = "auto") -> Iterator[Path]:
     """Train what the package's `weights` lacks for a task, so that a stopped run goes on. Yield each new checkpoint."""
-    recipe = RECIPES.get(task.segmenter_home, Recipe())
-    segmenter = BUNDLED / task.segmenter_home / "segmenter"
-    if not segmenter.exists():
-        # In the table's order, so that the weights do not depend on which task of a family asks first.
-        first, *others = [each for each in TASKS.values() if each.segmenter_home == task.segmenter_home] or [task]
-        train_segmenter(first, segmenter, others=others, frames=recipe.frames, budget=recipe.segmenter, device=device)
+    recipe, task = recipe_of(task), next(each for each in TASKS.values() if each.scene == task.scene)
+    if not (segmenter := BUNDLED / task.segmenter_home / "segmenter").exists():
+        recipe.train_segmenter(task, segmenter, device)
         yield segmenter
     missing = {view: out for view in recipe.views if not (out := BUNDLED / task.scene / f"fmp-{view}").exists()}
     if not missing:
@@ -55,8 +61,6 @@ def remake(task: Task, device: str = "auto") -> Iterator[Path]:
     with TemporaryDirectory() as scratch:
         collect(task.env_id("ID"), data := Path(scratch, "demos.hdf5"), recipe.demonstrations)
         for view, out in missing.items():
-            settings = {"played": recipe.played} if recipe.played else None
-            train_policy(
-                data, out, settings=settings, view=view, blind=view == "blind", budget=recipe.policy, device=device
-            )
+            options: dict[str, Any] = {"settings": recipe.settings, "budget": recipe.policy, "device": device}
+            train_policy(data, out, view=view, blind=view == "blind", **options)
             yield out

@@ -14,3 +14,8 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
     return progress.track(
         items, description, total=total, console=console, transient=True, disable=not console.is_terminal
     )
+
+
+def announce(text: str) -> None:
+    """A line for each stage of a long job, also in a log."""
+    Console(stderr=True).print(text, markup=False, highlight=False, soft_wrap=True)

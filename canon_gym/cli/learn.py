@@ -52,8 +52,12 @@ def collect(
     print(f"Wrote {written} demonstrations to {out}." + f" {failed} failed attempts were dropped." * bool(failed))
 
 
+def _given(**options: float | None) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def _budget(default: Any, **changes: float | None) -> Any:
-    return replace(default, **{name: value for name, value in changes.items() if value is not None})
+    return replace(default, **_given(**changes))
 
 
 @train.command()
@@ -97,22 +101,26 @@ def segmenter(
     out: Out,
     cameras: Cameras = None,
     renderer: Renderer = None,
-    frames: Annotated[int, Option(help="Pictures to render and train on.")] = 6000,
+    frames: Annotated[int | None, Option(help="Pictures to render and train on. [default: 2400]")] = None,
+    clutter: Annotated[float | None, Option(help="The share of them with distractors. [default: 0.25]")] = None,
+    start: Annotated[Path | None, Option(help="A segmenter's folder, to go on from its weights.")] = None,
     steps: Steps = None,
     batch_size: BatchSize = None,
+    learning_rate: Annotated[float | None, Option(help="At its peak.")] = None,
     seed: int = 0,
     device: Device = "auto",
 ) -> None:
-    """Train the compact segmenter and its depth head."""
+    """Train the compact segmenter and its depth head. The same command again resumes."""
     found, variants = lookup(task)
     if "ID" not in variants:
         raise InputError(f"The presets are a test set, and nothing trains on them. Use {found.name}.")
     from canon_gym.perception.train import BUDGET, train_segmenter
 
-    budget = _budget(BUDGET, steps=steps, batch_size=batch_size)
+    budget = _budget(BUDGET, steps=steps, batch_size=batch_size, learning_rate=learning_rate)
     loss = train_segmenter(
-        found, out, cameras=cameras or None, renderer=renderer, frames=frames, budget=budget, seed=seed, device=device
-    )
+        found, out, cameras=cameras or None, renderer=renderer, start=start, budget=budget, seed=seed, device=device,
+        **_given(frames=frames, clutter=clutter),
+    )  # fmt: skip
     print(f"Wrote {out}, for masks= and depth=. Final loss: {loss:.3f}.")
 
 

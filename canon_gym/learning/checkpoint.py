@@ -12,8 +12,8 @@ from torch import nn
 from canon_gym.errors import InputError
 from canon_gym.files import refuse_existing, staged
 
-FORMAT = 2
-"""Since 2, a policy records the range of its actions, and may record a controller."""
+FORMAT = 3
+"""Since 2, a policy records the range of its actions, and any controller; since 3, a compact one its stride."""
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 
 Module = TypeVar("Module", bound=nn.Module)

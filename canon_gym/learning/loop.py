@@ -1,7 +1,7 @@
 """The training loop."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,8 @@ import torch
 from torch import nn
 
 from canon_gym.errors import CanonError, InputError, require, whole_number
+from canon_gym.learning.muon import Muon
+from canon_gym.learning.runtime import half_precision
 from canon_gym.learning.snapshot import Snapshot
 from canon_gym.progress import track
 
@@ -41,6 +43,7 @@ def fit(
     description: str,
     *,
     weight_decay: float = 1e-2,
+    orthogonal: Sequence[torch.Tensor] = (),
     constant_rate: bool = False,
     cuda_graph: bool = True,
     mixed_precision: bool = False,
@@ -53,6 +56,7 @@ def fit(
     AdamW moves only the parameters that require a gradient.
 
     Args:
+        orthogonal: Weights of hidden layers, which Muon moves instead.
         constant_rate: Without it, the rate warms up and then falls to zero.
         cuda_graph: On CUDA, record a step once and replay it, since small networks cannot hide the launch of their
             kernels. Then `loss` must do all its work on the device, in fixed shapes.
@@ -64,21 +68,24 @@ def fit(
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
     device = parameters[0].device
     graphed = cuda_graph and device.type == "cuda"
-    halved = mixed_precision and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
     rate, total = torch.zeros((), device=device), torch.zeros((), device=device)
-    optimizer = torch.optim.AdamW(parameters, rate, weight_decay=weight_decay, fused=True, capturable=graphed)
+    others = [parameter for parameter in parameters if not any(parameter is weight for weight in orthogonal)]
+    optimizer = torch.optim.AdamW(others, rate, weight_decay=weight_decay, fused=True, capturable=graphed)
+    muon = Muon(orthogonal, rate, weight_decay)
     # Batch norm's statistics are averaged along with the weights that they belong to.
     weights = [tensor.detach() for tensor in (*parameters, *module.buffers()) if tensor.is_floating_point()]
     pairs = [(weight.clone(), weight) for weight in weights] if ema else []
-    snapshot = Snapshot(resume, optimizer, [*parameters, *module.buffers(), *(mean for mean, _ in pairs), total])
+    kept = [*parameters, *module.buffers(), *(mean for mean, _ in pairs), total, *muon.momenta]
+    snapshot = Snapshot(resume, optimizer, kept)
 
     def step() -> None:
-        optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if halved else nullcontext():
+        module.zero_grad()
+        with half_precision(device) if mixed_precision else nullcontext():
             value = loss()
         value.backward()
         nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
+        muon.step()
         total.add_(value.detach())
 
     module.train()

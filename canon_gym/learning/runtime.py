@@ -45,3 +45,9 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def half_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 on a GPU that has it. Most CPUs are slower in it."""
+    able = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.autocast("cuda", torch.bfloat16, enabled=able, cache_enabled=False)

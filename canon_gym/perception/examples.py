@@ -1,10 +1,8 @@
-"""The segmenter's training frames: the ID scene under expert, clumsy and aimless motion.
-
-Where a task is tested among clutter, most frames also get procedural distractors.
-"""
+"""The segmenter's training frames: the ID scene among distractors, under expert, clumsy and aimless motion."""
 
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -13,7 +11,7 @@ from canon_gym.envs.pool import map_episodes
 from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.frames import Frame
-from canon_gym.ood_variants import has_clutter
+from canon_gym.ood_variants.props import Furnishable
 from canon_gym.perception.augment import REGIONS
 from canon_gym.perception.distractors import rearrange
 from canon_gym.progress import track
@@ -24,8 +22,13 @@ _FINE = 4
 """Colour samples lie on a grid this many times finer than the pixels."""
 
 
-def gather(task: Task, cameras: Sequence[str], size: int, renderer: str | None, frames: int, seed: int) -> Frame:
-    """At least `frames` pictures: "image", "labels", "depth", and "coverage" (regions, H, W) of 255."""
+def gather(
+    task: Task, cameras: Sequence[str], size: int, renderer: str | None, frames: int, seed: int, clutter: float = 0
+) -> Frame:
+    """At least `frames` pictures: "image", "labels", "depth", and "coverage" (regions, H, W) of 255.
+
+    The share `clutter` of them has distractors, if the simulator can show any.
+    """
 
     def make() -> TaskEnv:
         return TaskEnv(task, channels=(), cameras=cameras, image_size=size, renderer=renderer)
@@ -33,7 +36,8 @@ def gather(task: Task, cameras: Sequence[str], size: int, renderer: str | None, 
     batch = _PER_EPISODE * len(cameras)
     episodes = -(-frames // batch)
     data: Frame = {}
-    with closing(map_episodes(task, make, _episode, (training_seed(seed, index) for index in count()))) as results:
+    seeds = (training_seed(seed, index) for index in count())
+    with closing(map_episodes(task, make, partial(_episode, clutter=clutter), seeds)) as results:
         for index in track(range(episodes), "Rendering ID frames"):
             for channel, values in next(results).items():
                 if channel not in data:
@@ -42,7 +46,7 @@ def gather(task: Task, cameras: Sequence[str], size: int, renderer: str | None, 
     return data
 
 
-def _episode(env: TaskEnv, seed: int) -> Frame:
+def _episode(env: TaskEnv, seed: int, clutter: float) -> Frame:
     """Success does not end it, so that the target is also seen carried, dropped and pushed about."""
     rng = stream(seed, Stream.EXPLORATION)
     env.reset(seed=seed)
@@ -50,16 +54,15 @@ def _episode(env: TaskEnv, seed: int) -> Frame:
     steps = env.task.practice or env.task.horizon * 2 // 5
     wander_from = rng.integers(steps) if rng.random() < 0.4 else steps
     chosen = set(rng.choice(steps, _PER_EPISODE, replace=False).tolist())
-    cluttered = any(has_clutter(shifts) for shifts in env.task.presets.values())
     frames, done = [], False
     for step in range(steps):
         if step in chosen:
-            if cluttered:
-                rearrange(env.simulator.scene, stream(seed, Stream.SHIFT, step))
+            if clutter and isinstance(env.simulator.scene, Furnishable):
+                rearrange(env.simulator.scene, clutter, stream(seed, Stream.SHIFT, step))
             frames.append(_frame(env))
         drift = 0.9 * drift + np.sqrt(1 - 0.9**2) * rng.standard_normal(drift.shape)
         aimless = done or wander_from <= step < wander_from + steps // 2
-        done |= env.step(0.6 * drift if aimless else env.expert_action() + clumsiness * drift)[2]
+        done |= env.step(env.from_delta(0.6 * drift if aimless else env.expert_delta() + clumsiness * drift))[2]
     return {channel: np.concatenate([frame[channel] for frame in frames]) for channel in frames[0]}
 
 

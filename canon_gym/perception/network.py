@@ -1,6 +1,8 @@
 """The compact U-Net. Its first layer halves the picture and its last unfolds it, so nothing runs at full size."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
 
 import torch
 from torch import nn
@@ -48,13 +50,32 @@ class UNet(nn.Module):
             x = up(skip + F.interpolate(narrow(x), skip.shape[2:]))
         return F.pixel_shuffle(self.head(x), 2)
 
-    def add_norms(self) -> None:
-        """Batch normalization, for training only."""
-        for layer in [m for m in self.modules() if isinstance(m, _Layer)]:
-            layer.norm = nn.BatchNorm2d(layer.convolution.out_channels)
+    def _layers(self) -> list[_Layer]:
+        return [module for module in self.modules() if isinstance(module, _Layer)]
+
+    def hidden_weights(self) -> list[torch.Tensor]:
+        return [layer.convolution.weight for layer in self._layers()] + [each.weight for each in self.narrow]
+
+    @torch.no_grad()
+    def add_norms(self, sample: torch.Tensor | None = None) -> None:
+        """Batch normalization, for training only. Given a `sample` of pictures, it changes no output on those."""
+
+        def match(convolution: Any, _: Any, output: torch.Tensor) -> None:
+            norms[convolution].weight.data, norms[convolution].bias.data = torch.std_mean(output, (0, 2, 3))
+            # The norm undoes any scale. At this one, a step counts for as much as late in a first training.
+            convolution.weight *= 3 / convolution.weight.flatten(1).norm(dim=1).view(-1, 1, 1, 1)
+
+        norms = {layer.convolution: nn.BatchNorm2d(layer.convolution.out_channels) for layer in self._layers()}
+        if sample is not None:
+            with ExitStack() as hooks:
+                for convolution in norms:
+                    hooks.enter_context(convolution.register_forward_hook(match))
+                self(sample)
+        for layer in self._layers():
+            layer.norm = norms[layer.convolution]
 
     def fold_norms(self) -> None:
-        for layer in [m for m in self.modules() if isinstance(m, _Layer)]:
+        for layer in self._layers():
             if layer.norm is not None:
                 layer.convolution, layer.norm = fuse_conv_bn_eval(layer.convolution, layer.norm), None
 

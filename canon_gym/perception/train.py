@@ -1,5 +1,6 @@
 """Train the compact segmenter and its depth head, on ID frames alone."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,53 +11,70 @@ import torch
 
 from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import IMAGE_SIZE, camera_names
-from canon_gym.errors import whole_number
+from canon_gym.envs.tasks import lookup
+from canon_gym.errors import InputError, whole_number
 from canon_gym.files import refuse_existing
 from canon_gym.frames import Frame, Label, is_target
 from canon_gym.learning import checkpoint
 from canon_gym.learning.loop import Budget, fit
-from canon_gym.learning.runtime import pick_device, seeded
+from canon_gym.learning.runtime import half_precision, pick_device, seeded
+from canon_gym.learning.workspace import workspace
 from canon_gym.perception.augment import augment
 from canon_gym.perception.examples import gather
 from canon_gym.perception.learned import KIND
 from canon_gym.perception.losses import mask_loss, silog
 from canon_gym.perception.network import WIDTHS, UNet, masks_of
-from canon_gym.perception.pixels import mixed_precision
 
-BUDGET = Budget(steps=3000, batch_size=16, learning_rate=6e-3)
-FRAMES = 6000
+BUDGET = Budget(steps=2400, batch_size=16, learning_rate=1e-2)
+FRAMES = 2400
+CLUTTER = 0.25
 MAX_FRAMES = 100_000
 """They are held in memory, at 85 kB each."""
 
 
 def train_segmenter(
-    task: Task,
-    out: Path,
+    task: Task | str,
+    out: str | os.PathLike[str],
     *,
     others: Sequence[Task] = (),
     cameras: Sequence[str] | None = None,
     renderer: str | None = None,
     frames: int = FRAMES,
+    clutter: float = CLUTTER,
+    start: str | os.PathLike[str] | None = None,
     budget: Budget = BUDGET,
     seed: int = 0,
     device: str = "auto",
 ) -> float:
-    """Write a checkpoint folder for `masks=` and `depth=`, and return the final loss.
+    """Write a checkpoint folder for `masks=` and `depth=`, and return the final loss. The same call again resumes.
 
-    It also learns the scenes of `others`, through the same cameras. The scenes share `frames` equally.
+    Args:
+        others: Further scenes to learn, through the same cameras. The scenes share `frames` equally.
+        clutter: The share of the frames that has procedural distractors, where the simulator can show any.
+        start: A segmenter's folder, to go on from its weights.
     """
-    refuse_existing(out)
+    refuse_existing(out := Path(out).expanduser())
+    task = lookup(task)[0] if isinstance(task, str) else task
     cameras, where = camera_names(task, cameras), pick_device(device)
+    if not 0 <= clutter <= 1:
+        raise InputError(f"clutter is a share of the frames, from 0 to 1; not {clutter}.")
     scenes: dict[str, Task] = {}
     for each in (task, *others):
         scenes.setdefault(each.scene, each)
     share = -(-whole_number("frames", frames, 1, MAX_FRAMES) // len(scenes))
-    parts = [gather(each, cameras, IMAGE_SIZE, renderer, share, seed) for each in scenes.values()]
-    # Popped, so that no more than one channel is held twice.
-    data = {channel: np.concatenate([part.pop(channel) for part in parts]) for channel in list(parts[0])}
-    network, loss = fit_segmenter(data, budget, seed, where)
-    training = {"variant": "ID", "frames": len(data["image"]), "seed": seed, **asdict(budget)}
-    save_segmenter(out, network, list(scenes), cameras, IMAGE_SIZE, training, ["labels", "depth"])
+    training = {"variant": "ID", "frames": frames, "clutter": clutter, "seed": seed, **asdict(budget)}
+    earlier = None
+    if start is not None:
+        opened = checkpoint.Checkpoint.open(Path(start).expanduser(), KIND)
+        with seeded(0):
+            earlier = opened.restore(UNet(WIDTHS))
+        training["start"] = {"sha256": opened.sha256, **opened["training"]}
+    with workspace(out, {"scenes": list(scenes), "cameras": cameras, "renderer": renderer, **training}) as space:
+        parts = [gather(each, cameras, IMAGE_SIZE, renderer, share, seed, clutter) for each in scenes.values()]
+        # Popped, so that no more than one channel is held twice.
+        data = {channel: np.concatenate([part.pop(channel) for part in parts]) for channel in list(parts[0])}
+        network, loss = fit_segmenter(data, budget, seed, where, space.snapshot, earlier)
+        save_segmenter(out, network, list(scenes), cameras, IMAGE_SIZE, training, ["labels", "depth"])
     return loss
 
 
@@ -76,17 +94,21 @@ def save_segmenter(
 
 
 def fit_segmenter(
-    data: Frame, budget: Budget, seed: int, device: torch.device, resume: Path | None = None
+    data: Frame, budget: Budget, seed: int, device: torch.device, resume: Path | None = None, start: UNet | None = None
 ) -> tuple[UNet, float]:
     """`data` is as `examples.gather` gives it; without "depth", that head stays untrained."""
-    held = {channel: torch.from_numpy(values).to(device) for channel, values in data.items()}
+
+    def draw(count: int) -> tuple[torch.Tensor, Frame]:
+        rows = torch.randint(len(data["image"]), (count,)).numpy()
+        batch = {channel: values[rows] for channel, values in data.items()}
+        batch["image"] = augment(batch["image"], batch.pop("coverage"))
+        batch = {channel: torch.from_numpy(values).to(device) for channel, values in batch.items()}
+        return batch["image"].permute(0, 3, 1, 2) / 255, batch
 
     def loss() -> torch.Tensor:
-        rows = torch.randint(len(held["image"]), (budget.batch_size,), device=device)
-        batch = {channel: values[rows] for channel, values in held.items()}
-        pictures = augment(batch["image"].permute(0, 3, 1, 2) / 255, batch["coverage"] / 255)
-        with mixed_precision(device):
-            outputs = network(pictures.contiguous(memory_format=torch.channels_last))
+        pictures, batch = draw(budget.batch_size)
+        with half_precision(device):
+            outputs = network(pictures)
         logits, log_depth, truth = outputs[:, :3].float(), outputs[:, 3].float(), batch["labels"]
         value = mask_loss(logits, masks_of(truth))
         if "depth" not in batch:
@@ -97,9 +119,10 @@ def fit_segmenter(
         return value + 0.05 * whole + 0.5 * relief
 
     with seeded(seed, device):
-        network = UNet(WIDTHS)
-        network.add_norms()
+        network = (start or UNet(WIDTHS)).requires_grad_().to(device)
+        network.add_norms(draw(256)[0] if start else None)
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        final = fit(network, loss, budget, "Training the segmenter", resume=resume)
+        options: dict[str, Any] = {"orthogonal": network.hidden_weights(), "cuda_graph": False, "resume": resume}
+        final = fit(network, loss, budget, "Training the segmenter", **options)
     network.fold_norms()
     return network, final

@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import nn
 
-from canon_gym.errors import whole_number
+from canon_gym.errors import InputError, whole_number
 from canon_gym.policies.network import ChunkNetwork, Guess, spatial_softmax
 from canon_gym.policies.objectives import Flow
 
@@ -21,17 +21,23 @@ class CompactShape:
     action: int
     chunk: int = 8
     keypoints: int = 24
-    hidden: int = 256
+    hidden: int = 128
     ode_steps: int = 6
+    stride: int = 4
+    """Of the first convolution, whose filters are 4 pixels wide."""
+    image_only: bool = False
     played: int | None = None
     """Actions played of each chunk. By default, all."""
 
     frames: ClassVar[int] = 1
-    draws: ClassVar[int] = 4
+    draws: ClassVar[int] = 6
 
     def __post_init__(self) -> None:
         for name in ("chunk", "keypoints", "hidden"):
             whole_number(name, getattr(self, name), 1, 4096)
+        whole_number("stride", self.stride, 1, 4)
+        if self.image_only and not self.cameras:
+            raise InputError("A blind policy sees nothing but `state`, so it cannot be image_only. Choose one.")
         if self.played is not None:
             whole_number("played", self.played, 1, self.chunk)
 
@@ -39,25 +45,27 @@ class CompactShape:
 class _Keypoints(nn.Module):
     """Three convolutions and a spatial softmax: (N, H, W, C) uint8 to (N, 2 * keypoints)."""
 
-    def __init__(self, channels: int, keypoints: int) -> None:
+    def __init__(self, channels: int, keypoints: int, stride: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            *(nn.Conv2d(channels, 16, 4, 2, 1), nn.ReLU(inplace=True)),
+            *(nn.Conv2d(channels, 16, 4, stride, (4 - stride) // 2), nn.ReLU(inplace=True)),
             *(nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU(inplace=True)),
             nn.Conv2d(32, keypoints, 3, 1, 1),
         )
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return spatial_softmax(self.layers(images.permute(0, 3, 1, 2) / 64 - 2))
+        return spatial_softmax(self.layers(images.float().mul_(1 / 64).sub_(2).permute(0, 3, 1, 2)))
 
 
 class CompactNetwork(ChunkNetwork):
     def __init__(self, shape: CompactShape) -> None:
         super().__init__(shape, Flow(shape.ode_steps))
         hidden, flat = shape.hidden, shape.chunk * shape.action
-        self.eyes = nn.ModuleList(_Keypoints(shape.channels, shape.keypoints) for _ in range(shape.cameras))
+        self.eyes = nn.ModuleList(
+            _Keypoints(shape.channels, shape.keypoints, shape.stride) for _ in range(shape.cameras)
+        )
         self.condition = nn.Sequential(
-            nn.Linear(shape.cameras * shape.keypoints * 2 + shape.state, hidden),
+            nn.Linear(shape.cameras * shape.keypoints * 2 + shape.state * (not shape.image_only), hidden),
             nn.SiLU(),
             nn.Linear(hidden, hidden),
         )
@@ -65,9 +73,14 @@ class CompactNetwork(ChunkNetwork):
         self.blocks = nn.ModuleList(nn.Sequential(nn.SiLU(), nn.Linear(hidden, hidden)) for _ in range(2))
         self.head = nn.Sequential(nn.SiLU(), nn.Linear(hidden, flat))
 
+    def hidden_weights(self) -> list[torch.Tensor]:
+        return [each for each in self.parameters() if each.ndim > 1 and each is not self.head[1].weight]
+
     def guesser(self, images: Sequence[torch.Tensor], state: torch.Tensor) -> Guess:
         points = [eye(image) for eye, image in zip(self.eyes, images, strict=True)]
-        condition = self.condition(torch.cat([*points, self.state_scale(state)], dim=1))
+        condition = self.condition(
+            torch.cat(points if self.shape.image_only else [*points, self.state_scale(state)], 1)
+        )
 
         def guess(x: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
             hidden = self.embed(torch.cat([x.flatten(2), 4 * time.flatten(2) - 2], dim=-1)) + condition

@@ -116,8 +116,8 @@ class Examples:
                 source.states, source.actions, *np.repeat([ends - source.lengths, ends - 1], source.lengths, axis=1)
             )
         )  # fmt: skip
+        self._labels = torch.from_numpy(space.array("labels", len(self), source.labels())) if source.recolour else None
         self._pictures = self._placed(space.array("pictures", len(self), source.pictures())) if self._cameras else None
-        self._labels = self._placed(space.array("labels", len(self), source.labels())) if source.recolour else None
         self.on_device = self._labels is None and (self._pictures is None or self._pictures.device.type == device.type)
         """Whether a batch is made without the host, as a CUDA graph needs."""
 
@@ -126,7 +126,7 @@ class Examples:
 
     def _placed(self, array: np.ndarray) -> torch.Tensor:
         fits = self._device.type == "cuda" and array.nbytes < _GPU_SHARE * torch.cuda.mem_get_info(self._device)[0]
-        return torch.from_numpy(array).to(self._device if fits else "cpu")
+        return torch.from_numpy(array).to(self._device if fits and self._labels is None else "cpu")
 
     def draw(self, count: int) -> torch.Tensor:
         return torch.randint(len(self), (count,), device=self._device)
@@ -136,9 +136,11 @@ class Examples:
         steps = (rows[:, None] + torch.arange(1 - frames, 1, device=self._device)).maximum(self._first[rows, None])
         batch = {"state": self.states[steps]}
         if self._pictures is not None:
-            pictures = self._pictures[steps.to(self._pictures.device)].to(self._device)
+            rows = steps.to(self._pictures.device)
+            pictures = self._pictures.index_select(0, rows.flatten()).unflatten(0, rows.shape)
             if self._labels is not None:
-                pictures = _recoloured(pictures, self._labels[steps.to(self._labels.device)].to(self._device))
+                pictures = _recoloured(pictures, self._labels[rows])
+            pictures = pictures.to(self._device)
             batch |= {f"{camera}_image": pictures[:, :, index] for index, camera in enumerate(self._cameras)}
         return batch if frames > 1 else {key: values[:, 0] for key, values in batch.items()}
 
@@ -149,10 +151,8 @@ class Examples:
 
 def _recoloured(pictures: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     """(N, ..., W, 3) uint8. An example's frames and cameras go through as one tall picture, so they change alike."""
-    labels = labels.flatten(1, -2)
-    background, *others, _ = (sum(labels == int(part) for part in region) for region in REGIONS)
+    parts = labels.flatten(1, -2).numpy()
+    background, *others, _ = (np.logical_or.reduce([parts == int(part) for part in region]) for region in REGIONS)
     # A dataset's labels do not tell the tabletop from the room, so all the background is repainted as the table.
-    coverage = torch.stack([background * 0, *others, background], dim=1).float()  # type: ignore[list-item]
-    with torch.autocast(pictures.device.type, enabled=False):
-        painted = augment(pictures.flatten(1, -3).permute(0, 3, 1, 2) / 255, coverage)
-    return (painted * 255).round().byte().permute(0, 2, 3, 1).reshape(pictures.shape)
+    coverage = np.stack([np.zeros_like(background), *others, background], axis=1).view(np.uint8) * np.uint8(255)
+    return torch.from_numpy(augment(pictures.flatten(1, -3).numpy(), coverage)).view(pictures.shape)

@@ -51,6 +51,10 @@ class ChunkNetwork(nn.Module):
         """Encode the observations once."""
         raise NotImplementedError
 
+    def hidden_weights(self) -> list[torch.Tensor]:
+        """Those that Muon trains."""
+        return []
+
     def loss(self, images: Sequence[torch.Tensor], state: torch.Tensor, chunks: torch.Tensor) -> torch.Tensor:
         """With several draws of noise and time for each costly encoding."""
         clean = self.action_scale(chunks).expand(self.shape.draws, -1, -1, -1)

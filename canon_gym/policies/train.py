@@ -19,7 +19,7 @@ from canon_gym.policies.examples import Demonstrations, Examples
 from canon_gym.policies.settings import checked
 from canon_gym.policies.trained import NETWORKS
 
-BUDGET = Budget(steps=3000, batch_size=64, learning_rate=2e-3)
+BUDGET = Budget(steps=2000, batch_size=32, learning_rate=8e-3)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _train_network(kind: str, fixed: Mapping[str, Any], options: Mapping[str, An
         images = [batch[f"{camera}_image"] for camera in source.cameras]
         return network.loss(images, batch["state"], examples.chunks(rows, shape.chunk))
 
-    final = run.fit(network, loss, **{"cuda_graph": examples.on_device, **options})
+    final = run.fit(network, loss, orthogonal=network.hidden_weights(), **{"cuda_graph": examples.on_device, **options})
     action_range = [source.actions.min(axis=0).tolist(), source.actions.max(axis=0).tolist()]
     checkpoint.save(run.out, kind, {**run.record, "shape": asdict(shape), "action_range": action_range}, network)
     return final

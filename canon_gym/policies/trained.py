@@ -23,9 +23,11 @@ NETWORKS: dict[str, tuple[Any, Any]] = {
 class TrainedPolicy(Policy):
     def __init__(self, checkpoint: Checkpoint, device: str, options: Mapping[str, Any]) -> None:
         shape_type, network_type = NETWORKS[checkpoint["kind"]]
+        stored = {"stride": 2} if checkpoint["format"] < 3 and shape_type is CompactShape else {}
         try:
             # The backbone's weights are in the checkpoint, so none are fetched.
-            shape = shape_type(**{key: key != "pretrained" and value for key, value in checkpoint["shape"].items()})
+            stored |= {key: key != "pretrained" and value for key, value in checkpoint["shape"].items()}
+            shape = shape_type(**stored)
         except TypeError as error:
             raise InputError(f"The shape in {checkpoint.folder} is damaged: {error}. Restore its config.") from error
         super().__init__(

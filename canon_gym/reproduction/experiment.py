@@ -1,0 +1,58 @@
+"""What a table of results is made of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from canon_gym.learning.loop import Budget
+
+
+@dataclass(frozen=True)
+class Method:
+    """A row. Methods that differ only in `scoring` or `episodes` share their policies."""
+
+    label: str
+    view: str
+    recolour: bool = False
+    blind: bool = False
+    scoring: Mapping[str, Any] = field(default_factory=dict)
+    """`masks`, `depth` or `prompts` to play with, in place of those that it was trained with."""
+    episodes: int | None = None
+    """At most, for perception that is slow."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Policies learn from the ID demonstrations of each scene's first task, and play `tasks`."""
+
+    title: str
+    tasks: tuple[str, ...]
+    methods: tuple[Method, ...]
+    paper: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """The published figures by task and label, in the order of the variants."""
+    seeds: int = 1
+    preset: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    budget: Budget | None = None
+    variants: Mapping[str, Any] = field(default_factory=dict)
+    """`variants` or `suite`, as keywords of `evaluate`."""
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    label: str
+    masks: str
+    prompts: Any = None
+    adapted: bool = False
+    """Whether SAM 3 first gets a LoRA adapter, from the ID demonstrations."""
+    episodes: int | None = None
+
+
+@dataclass(frozen=True)
+class MaskExperiment:
+    """Segmenters are scored against the simulator, on the expert's episodes."""
+
+    title: str
+    tasks: tuple[str, ...]
+    methods: tuple[Segmenter, ...]
+    paper: Mapping[tuple[str, str], str] = field(default_factory=dict)

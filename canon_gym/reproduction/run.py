@@ -1,0 +1,151 @@
+"""`reproduce`: collect, train, evaluate and report one table."""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from canon_gym.envs.tasks import lookup
+from canon_gym.errors import CanonError, one_of, whole_number
+from canon_gym.evaluation import export
+from canon_gym.evaluation.perception import ALL, score_perception
+from canon_gym.evaluation.plan import MAX_EPISODES
+from canon_gym.evaluation.report import Results
+from canon_gym.evaluation.run import evaluate
+from canon_gym.evaluation.store import read_whole_run
+from canon_gym.evaluation.summary import OOD_MEAN
+from canon_gym.files import write_text
+from canon_gym.learning.runtime import pick_device
+from canon_gym.perception.sources import check_choice
+from canon_gym.policies.load import load_policy
+from canon_gym.policies.train import PRESETS
+from canon_gym.progress import announce
+from canon_gym.reproduction.catalogue import TABLES
+from canon_gym.reproduction.display import as_table
+from canon_gym.reproduction.experiment import Experiment, MaskExperiment, Method
+from canon_gym.reproduction.workshop import Choices, Workshop
+
+FORMAT = 1
+EPISODES = 50
+_QUICK_STEPS = 3
+
+
+def reproduce(
+    table: str,
+    out: str | os.PathLike[str],
+    *,
+    seeds: int | None = None,
+    episodes: int | None = None,
+    device: str = "auto",
+    **choices: Any,
+) -> dict[str, Any]:
+    """Write `<out>/tables/<table>/table.json`, beside its Markdown and a full report, and return it.
+
+    The same call again resumes, and may ask for more `seeds` or `episodes`. `choices` are the fields of `Choices`.
+    """
+    experiment, chosen = TABLES[one_of("table", table, TABLES)], Choices(**choices)
+    one_of("preset", chosen.preset, PRESETS)
+    check_choice("labels", chosen.masks)
+    check_choice("depth", chosen.depth)
+    for name, value in {"seeds": seeds, "episodes": episodes, **asdict(chosen)}.items():
+        if name in ("seeds", "episodes", "demonstrations", "steps") and value is not None:
+            whole_number(name, value, 1, 10**9 if name == "steps" else MAX_EPISODES)
+    shop = Workshop(Path(out).expanduser(), chosen, str(pick_device(device)))
+    folder, episodes = shop.folder / "tables" / table, episodes or (1 if chosen.quick else EPISODES)
+    scenes: dict[str, list[str]] = {}
+    for name in experiment.tasks:
+        scenes.setdefault(lookup(name)[0].scene, []).append(name)
+    groups = list(scenes.values())[: 1 if chosen.quick else None]
+    if isinstance(experiment, MaskExperiment):
+        rows = _mask_rows(experiment, groups[0][: 1 if chosen.quick else None], shop, folder, episodes)
+    else:
+        seeds = seeds or (1 if chosen.quick else experiment.seeds)
+        rows = _success_rows(experiment, groups, shop, folder, seeds, episodes)
+    summary = {"format": FORMAT, "table": table, "choices": asdict(chosen), "rows": rows}
+    write_text(folder / "table.json", json.dumps(summary, indent=1) + "\n")
+    write_text(folder / "table.md", export.markdown([as_table(summary)]))
+    return summary
+
+
+def _success_rows(
+    experiment: Experiment, groups: list[list[str]], shop: Workshop, folder: Path, seeds: int, episodes: int
+) -> list[dict[str, Any]]:
+    """A run for each scene and training seed, so that more seeds can be added; slow perception has its own."""
+
+    def name(method: Method, seed: int) -> str:
+        return f"{method.label} #{seed}" if seed else method.label
+
+    runs = []
+    for seed in range(seeds):
+        for names in groups:
+            task = lookup(names[0])[0]
+            for most in dict.fromkeys(method.episodes for method in experiment.methods):
+                policies = {}
+                for method in (each for each in experiment.methods if each.episodes == most):
+                    weights = shop.policy(task, experiment, method, seed)
+                    policy = policies[name(method, seed)] = load_policy(weights, task, shop.device)
+                    # Prompts go with the masks that they are for.
+                    own = {key: value for key, value in policy.inputs.items() if key != "prompts" or not method.scoring}
+                    policy.inputs = {**own, **method.scoring}
+                run = folder / "runs" / f"{task.scene}-seed{seed}{'-slow' * bool(most)}"
+                announce(f"Playing {run}")
+                played = evaluate(
+                    names, policies, episodes=min(most or episodes, episodes), out=run, videos=0, device=shop.device,
+                    max_steps=_QUICK_STEPS if shop.choices.quick else None, **experiment.variants,
+                )  # fmt: skip
+                if errors := [each["error"] for each in played.episodes if each["error"]]:
+                    raise CanonError(f"{len(errors)} episodes of {run} failed, and will be played again: {errors[0]}")
+                runs.append(read_whole_run(run))
+
+    members = {f"{m.label}, all seeds": [name(m, seed) for seed in range(seeds)] for m in experiment.methods}
+    results = Results(runs, members if seeds > 1 else None)
+    results.write(folder)
+    return [
+        _success_row(task, about, method, group, names)
+        for task, about in results.summary["tasks"].items()
+        for method, (group, names) in zip(experiment.methods, members.items(), strict=True)
+    ]
+
+
+def _success_row(task: str, about: dict[str, Any], method: Method, group: str, names: list[str]) -> dict[str, Any]:
+    policies = [about["policies"][name] for name in names]
+    first, setup = policies[0], policies[0]["setup"]
+    cells = {variant: dict(cell) for variant, cell in first["cells"].items()}
+    if first["ood"] and len(cells) > 2:
+        cells[OOD_MEAN] = {"rate": first["ood"]["mean"], "interval": first["ood"]["interval"]}
+    pooled = about["methods"].get(group, {"cells": {}})["cells"]
+    for variant, cell in cells.items():
+        own = [each["cells"][variant]["successes"] for each in policies if variant in each["cells"]]
+        kept = {key: pooled.get(variant, cell)[key] for key in ("rate", "interval")}
+        cells[variant] = {**kept, "successes": own, "iou_target": cell.get("iou_target")}
+    training = ("preset", "settings", "demonstrations", "steps", "batch_size", "learning_rate")
+    return {
+        "task": task,
+        "method": method.label,
+        **{key: setup[key] for key in ("oracle", "masks", "masks_sha256", "versions")},
+        "training": {key: setup["training"][key] for key in training},
+        "weights_sha256": [each["setup"]["sha256"] for each in policies],
+        "episodes": next(iter(first["cells"].values()))["episodes"],
+        "cells": cells,
+    }
+
+
+def _mask_rows(
+    experiment: MaskExperiment, names: list[str], shop: Workshop, folder: Path, episodes: int
+) -> list[dict[str, Any]]:
+    rows, task = [], lookup(names[0])[0]
+    for index, method in enumerate(experiment.methods):
+        masks = str(shop.adapter(task)) if method.adapted else method.masks
+        count, cells = min(method.episodes or episodes, episodes), {}
+        for name in names:
+            if not (kept := folder / "runs" / f"{index}-{name}-{count}.json").exists():
+                announce(f"Scoring {method.label} on {name}")
+                found = score_perception(name, masks, prompts=method.prompts, episodes=count, device=shop.device)
+                write_text(kept, json.dumps(found, indent=1) + "\n")
+            found = json.loads(kept.read_bytes())
+            (pooled,) = (row for row in found["rows"] if row["camera"] == ALL)
+            cells[pooled["variant"]] = {key: pooled[key] for key in ("iou_robot", "iou_target", "frames")}
+        setup = {key: found[key] for key in ("oracle", "masks", "masks_sha256", "versions", "episodes")}
+        rows.append({"task": task.name, "method": method.label, **setup, "cells": cells})
+    return rows

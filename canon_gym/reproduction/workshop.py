@@ -1,0 +1,102 @@
+"""The demonstrations, segmenters and policies behind the tables. Each is made once, and tables share them."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from canon_gym.adaptation.adapters import train_sam3
+from canon_gym.bundle import Recipe, recipe_of
+from canon_gym.datasets.canonicalize import canonicalize
+from canon_gym.datasets.collect import collect
+from canon_gym.envs.task import Task
+from canon_gym.envs.tasks import TASKS
+from canon_gym.errors import InputError
+from canon_gym.evaluation.store import differences
+from canon_gym.files import BUNDLED, refuse_existing, write_text
+from canon_gym.learning.loop import Budget
+from canon_gym.policies.train import PRESETS, train_policy
+from canon_gym.progress import announce
+from canon_gym.reproduction.experiment import Experiment, Method
+
+_SETTINGS = "settings.json"
+_QUICK = Budget(2, 2, 1e-3)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user changed of the recipes. It holds for all that one folder keeps."""
+
+    quick: bool = False
+    preset: str = "compact"
+    masks: str = "learned"
+    depth: str = "learned"
+    demonstrations: int | None = None
+    steps: int | None = None
+
+
+class Workshop:
+    def __init__(self, folder: Path, choices: Choices, device: str) -> None:
+        self.folder, self.choices, self.device = folder, choices, device
+        if not (folder / _SETTINGS).exists():
+            refuse_existing(folder)
+        elif change := next(differences(json.loads((folder / _SETTINGS).read_bytes()), asdict(choices)), None):
+            raise InputError(f"{folder} holds work with other settings: {change}. Repeat those, or use another --out.")
+        write_text(folder / _SETTINGS, json.dumps(asdict(choices), indent=1) + "\n")
+
+    def _recipe(self, task: Task) -> Recipe:
+        recipe = recipe_of(task)
+        if self.choices.quick:
+            return replace(recipe, frames=2, segmenter=_QUICK, demonstrations=1)
+        return replace(recipe, demonstrations=self.choices.demonstrations or recipe.demonstrations)
+
+    def _lacks(self, path: Path) -> bool:
+        if not path.exists():
+            announce(f"Making {path}")
+        return not path.exists()
+
+    def demonstrations(self, task: Task) -> Path:
+        if self._lacks(path := self.folder / task.scene / "rgb.hdf5"):
+            first = next(each for each in TASKS.values() if each.scene == task.scene)
+            collect(first.env_id("ID"), path, self._recipe(task).demonstrations)
+        return path
+
+    def _perception(self, task: Task) -> dict[str, str]:
+        """A scene without a bundled segmenter gets one of its own."""
+        chosen = {"masks": self.choices.masks, "depth": self.choices.depth}
+        if "learned" not in chosen.values() or (BUNDLED / task.segmenter_home / "segmenter").exists():
+            return chosen
+        if self._lacks(path := self.folder / task.scene / "segmenter"):
+            self._recipe(task).train_segmenter(task, path, self.device)
+        return {key: str(path) if value == "learned" else value for key, value in chosen.items()}
+
+    def _pictures(self, task: Task, view: str) -> Path:
+        """Perception runs once for all the training seeds."""
+        raw = self.demonstrations(task)
+        if self._lacks(path := raw.with_stem(view)):
+            canonicalize(raw, path, view, **self._perception(task), device=self.device)
+        return path
+
+    def policy(self, task: Task, experiment: Experiment, method: Method, seed: int) -> Path:
+        """Every method of an experiment gets the same demonstrations, network and budget."""
+        preset, recipe = experiment.preset or self.choices.preset, self._recipe(task)
+        settings = {**(recipe.settings if preset == "compact" else {}), **experiment.settings}
+        budget = experiment.budget or (recipe.policy if preset == "compact" else PRESETS[preset].budget)
+        budget = _QUICK if self.choices.quick else replace(budget, steps=self.choices.steps or budget.steps)
+        marks = {"recoloured": method.recolour, "blind": method.blind, "narrow": experiment.budget}
+        marks["image-only"] = settings.get("image_only")
+        name = "-".join([preset, method.view, *(mark for mark, present in marks.items() if present), f"seed{seed}"])
+        if not (path := self.folder / task.scene / name).exists():
+            data = self._pictures(task, method.view)
+            options: dict[str, Any] = {"view": method.view, "recolour": method.recolour, "blind": method.blind}
+            self._lacks(path)
+            train_policy(
+                data, path, preset=preset, settings=settings, budget=budget, seed=seed, device=self.device, **options
+            )
+        return path
+
+    def adapter(self, task: Task) -> Path:
+        data = self.demonstrations(task)
+        if self._lacks(path := self.folder / task.scene / "sam3-lora"):
+            train_sam3(data, path, device=self.device, **{"epochs": 1} if self.choices.quick else {})
+        return path

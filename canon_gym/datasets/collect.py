@@ -1,9 +1,10 @@
 """Demonstrations from a task's scripted expert."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,7 @@ def collect(
     renderer: str | None = None,
     stored: Path | None = None,
     shifts: Shift | Iterable[Shift] | None = None,
+    controller: Mapping[str, Any] | None = None,
 ) -> tuple[int, int]:
     """Write `episodes` successful demonstrations. Return how many were written, and how many failed and were dropped.
 
@@ -44,6 +46,7 @@ def collect(
     to recover. Scenes come from seeds that no evaluation uses. With `stored`, the root of a dataset in the
     simulator's own format, its episodes are replayed instead, without noise, until they run out.
     `shifts` follow the preset's. Factors among them are drawn anew each episode, as domain randomization.
+    `controller` is as in `gym.make`. The noise is added to a delta, which is then put in that controller's terms.
     """
     task, variants = lookup(env_id)
     if len(variants) > 1:
@@ -55,9 +58,8 @@ def collect(
     look, noise, written, failed = task.presets[variants[0]] + as_shifts(shifts), 0 if stored else noise, 0, 0
 
     def make() -> TaskEnv:
-        return TaskEnv(
-            task, channels=rows.CHANNELS, cameras=cameras, image_size=image_size, renderer=renderer, proprio="robomimic"
-        )
+        optics: dict[str, Any] = {"cameras": cameras, "image_size": image_size, "renderer": renderer}
+        return TaskEnv(task, channels=rows.CHANNELS, controller=controller, proprio="robomimic", **optics)
 
     def play(env: TaskEnv, index: int) -> Demonstration | None:
         scene = training_seed(seed, index)
@@ -66,15 +68,16 @@ def collect(
         deviation, steps = noise * rng.random(), []
         observation, _ = env.reset(seed=scene, options={"shifts": look, **origin})
         for _ in range(task.horizon):
-            intended = env.expert_action()
-            action = np.clip(intended + deviation * rng.standard_normal(intended.shape), -1, 1)
+            delta = env.expert_delta()
+            intended = env.from_delta(delta).astype(np.float32)
+            action = env.from_delta(np.clip(delta + deviation * rng.standard_normal(delta.shape), -1, 1))
             step = rows.row(env, observation)
             step |= {"states": env.simulator.snapshot(), "actions": action, "expert_actions": intended}
             observation, reward, success, _, _ = env.step(action)
             steps.append({**step, "rewards": reward, "dones": int(success)})
             if success:
                 source = {"recording": str(recordings[index].relative_to(stored))} if stored else {"seed": scene}
-                return Demonstration(stack(steps), {**source, **env.simulator.episode_attributes()})
+                return Demonstration(stack(steps), {**source, **rows.attributes(env)})
         return None
 
     def successes(attempts: Iterator[Demonstration | None]) -> Iterator[Demonstration]:

@@ -9,6 +9,7 @@ from canon_gym.datasets.recorder import Recording
 from canon_gym.datasets.robomimic import Demonstration, RobomimicFile
 from canon_gym.envs.robosuite.control import read_control
 from canon_gym.envs.robosuite.tasks import ENV_NAMES
+from canon_gym.envs.task_env import controller_changes
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
 
@@ -52,7 +53,7 @@ def open_origin(path: Path, controller: Mapping[str, Any] | None = None) -> Orig
     for split, names in file.splits.items():
         if missing := sorted(set(names) - set(file.names)):
             raise InputError(f"mask/{split} of {path} lists {missing[0]}, which the file lacks. Mend or delete it.")
-    settings = read_control(recorded if controller is None else controller).changes()
+    settings = controller_changes(lookup(env_id)[0], recorded if controller is None else controller)
     demonstrations = file.demonstrations(["states", "actions", *filter(file.has, KEPT)])
     return Origin(env_id, settings, file.names, demonstrations, file.splits, file.about)
 

@@ -17,6 +17,12 @@ def row(env: TaskEnv, observation: dict[str, np.ndarray]) -> dict[str, np.ndarra
     return {f"obs/{key}": values for key, values in (observation | objects).items()}
 
 
+def attributes(env: TaskEnv) -> dict[str, str]:
+    """Of the present episode."""
+    words = {"instruction": env.instruction} if env.instruction != env.task.instruction else {}
+    return env.simulator.episode_attributes() | words
+
+
 def about(env: TaskEnv, env_id: str, shifts: Iterable[Shift]) -> dict[str, Any]:
     return {
         "env_id": env_id,

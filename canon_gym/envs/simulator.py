@@ -101,6 +101,18 @@ class Robosuite(Protocol):
 
 
 @runtime_checkable
+class Naming(Protocol):
+    """A simulator whose every episode has its own words, in place of the task's."""
+
+    @property
+    def phrase(self) -> str:
+        """For the target, such as "the cube on the left"."""
+
+    @property
+    def instruction(self) -> str: ...
+
+
+@runtime_checkable
 class Replaying(Protocol):
     """A simulator that also has stored demonstrations in a format of its own."""
 

@@ -9,8 +9,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from canon_gym.envs.robosuite.control import read_control
-from canon_gym.envs.simulator import Replaying, Robosuite, Simulator
+from canon_gym.envs.phrase import PHRASE
+from canon_gym.envs.robosuite.control import Control, read_control
+from canon_gym.envs.simulator import Naming, Replaying, Robosuite, Simulator
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Frame, Label, to_observation
@@ -33,10 +34,11 @@ def camera_names(task: Task, cameras: str | Sequence[str] | None) -> tuple[str, 
 
 
 def controller_changes(task: Task, controller: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """How these settings differ from the default, if they do."""
+    """These settings over the task's own, as far as they differ from robosuite's default or from the task's."""
     if controller and not task.in_robosuite:
         raise InputError(f"{task.name} is not a robosuite task, so it takes no controller settings.")
-    return read_control(controller).changes()
+    own = Control("absolute", "world", uncouple_pos_ori=False) if task.scene == "pick" else None
+    return read_control(controller, own).changes(own)
 
 
 class TaskEnv(gym.Env[Any, np.ndarray]):
@@ -63,7 +65,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         proprio: str = "state",
         render_mode: str | None = None,
     ) -> None:
-        self.task, self.instruction = task, task.instruction
+        self.task, self.instruction, self._phrase = task, task.instruction, task.target
         self.renderer = one_of("renderer", task.renderers[0] if renderer is None else renderer, task.renderers)
         self.image_size = whole_number("image_size", image_size, *IMAGE_SIZES)
         self.cameras = camera_names(task, cameras)
@@ -114,11 +116,14 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         else:
             self.simulator.reset(seed)
         apply_shifts(shifts, self.simulator.scene, seed)
-        self._steps = 0
+        self._steps, words = 0, {}
+        if isinstance(self.simulator, Naming):
+            self.instruction, self._phrase = self.simulator.instruction, self.simulator.phrase
+            words = {"instruction": self.instruction}
         initial = np.concatenate([self.simulator.snapshot(), self.simulator.layout()])
         # Single precision, so that the last bit of a sine does not tell two machines apart.
         digest = hashlib.sha256(initial.astype("<f4").tobytes()).hexdigest()[:16]
-        return self.observation(), {"is_success": False, "init_hash": digest}
+        return self.observation(), {"is_success": False, "init_hash": digest, **words}
 
     def step(self, action: np.ndarray) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
         success = self.simulator.step(checked_action(action, self.action_space))
@@ -135,10 +140,10 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
 
     def capture(self, channels: Collection[str], cameras: Sequence[str] = (), size: int | None = None) -> Frame:
         """Draw these channels now, each (cameras, H, W, ...). The cameras and the size are by default the env's."""
-        if not channels:
-            return {}
-        cameras = cameras or self.cameras
-        frame = self.simulator.capture(cameras, size or self.image_size, channels)
+        cameras, drawn = cameras or self.cameras, [channel for channel in channels if channel != PHRASE]
+        frame = self.simulator.capture(cameras, size or self.image_size, drawn) if drawn else {}
+        if PHRASE in channels:
+            frame[PHRASE] = np.full(len(cameras), self._phrase)
         if "image" in frame and (look := self.simulator.scene.look).filters:
             frame["image"] = look.filtered(frame["image"], cameras, self._steps)
         return frame
@@ -149,10 +154,15 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         return self.simulator
 
     def expert_action(self) -> np.ndarray:
-        action = self.simulator.expert()
-        if self.robosuite and self.controller:
-            action = self.robosuite.controller.from_default(action)
-        return action.astype(np.float32)
+        return self.from_delta(self.simulator.expert()).astype(np.float32)
+
+    def expert_delta(self) -> np.ndarray:
+        """The expert's action as a delta from -1 to 1, whatever the controller. Add noise to this one."""
+        return self.simulator.expert().astype(np.float32)
+
+    def from_delta(self, delta: np.ndarray) -> np.ndarray:
+        """The action that does, from the present state, what `delta` would under the simulator's default controller."""
+        return self.robosuite.controller.from_default(delta) if self.robosuite and self.controller else delta
 
     def render(self) -> Any:
         """The cameras' raw pictures, side by side."""

@@ -66,6 +66,8 @@ class _Running:
             "oracle": self.contender.oracle,
             **more,
         }
+        if report and report.instruction != task.instruction:
+            record["instruction"] = report.instruction
         return Outcome(record, report.actions if report else None)
 
 
@@ -183,8 +185,10 @@ class _Table:
     def _ask(self, contender: Contender, slots: list[int], reports: dict[int, Report]) -> list[Any]:
         if not slots:
             return []
-        instruction = contender.task.instruction
-        turns = [Turn(slot, self._running[slot].episode.seed, reports[slot].steps, instruction) for slot in slots]
+        turns = [
+            Turn(slot, self._running[slot].episode.seed, reports[slot].steps, reports[slot].instruction)
+            for slot in slots
+        ]
         histories = [self._running[slot].history for slot in slots]
         try:
             batch = stack([stack(history) if len(history) > 1 else history[0] for history in histories])

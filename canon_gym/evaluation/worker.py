@@ -65,6 +65,7 @@ class Report(NamedTuple):
     """Of consecutive steps, up to the present one, unless the episode is over."""
     actions: np.ndarray | None
     """All of the episode's, once it is over."""
+    instruction: str
 
 
 class _Slot:
@@ -72,7 +73,7 @@ class _Slot:
         self._built_for: tuple = ()
 
     def start(self, job: Job) -> Report:
-        wanted = (job.task.scene, job.renderer, job.cameras, job.image_size, job.controller, job.proprio)
+        wanted = (job.task.name, job.renderer, job.cameras, job.image_size, job.controller, job.proprio)
         if wanted != self._built_for:
             if self._built_for:
                 self._env.close()
@@ -99,7 +100,7 @@ class _Slot:
 
     def _report(self, sights: list[Sight], over: bool) -> Report:
         (size,), played = self._env.action_space.shape, np.array(self._actions) if over else None
-        return Report(self._hash, len(self._actions), self._stage, over, size, sights, played)
+        return Report(self._hash, len(self._actions), self._stage, over, size, sights, played, self._env.instruction)
 
 
 def main() -> None:

@@ -42,10 +42,13 @@ class Control:
     def absolute(self) -> bool:
         return self.input_type == "absolute"
 
-    def changes(self) -> dict[str, Any] | None:
-        """What differs from the default, as JSON values that `read_control` takes. None for the default itself."""
-        default = asdict(Control())
-        changed = {key: value for key, value in asdict(self).items() if value != default[key]}
+    def changes(self, own: "Control | None" = None) -> dict[str, Any] | None:
+        """What differs from the default, as JSON values that `read_control` takes. None for the default itself.
+
+        What differs from a task's `own` settings is named too, so that the result means the same over either.
+        """
+        default, other = asdict(Control()), asdict(own or Control())
+        changed = {key: value for key, value in asdict(self).items() if not value == default[key] == other[key]}
         return {key: list(value) if isinstance(value, tuple) else value for key, value in changed.items()} or None
 
     def env_kwargs(self) -> dict[str, Any]:
@@ -55,10 +58,10 @@ class Control:
         return {"control_freq": rate, "controller_configs": {"type": "BASIC", "body_parts": {"right": arm}}}
 
 
-def read_control(config: Mapping[str, Any] | None) -> Control:
+def read_control(config: Mapping[str, Any] | None, own: Control | None = None) -> Control:
     """From robosuite's `controller_configs`, whole or in part, with `control_freq` among its keys.
 
-    Every setting is honoured or refused.
+    Every setting is honoured or refused. One that is left out is the task's `own`, or else robosuite's.
     """
     given = _arm_settings({} if config is None else config)
     for key, only in _FIXED.items():
@@ -73,7 +76,7 @@ def read_control(config: Mapping[str, Any] | None) -> Control:
     for key in given:
         one_of("controller setting", key, [field.name for field in fields(Control)])
 
-    settings = asdict(Control()) | given
+    settings = asdict(own or Control()) | given
     one_of("controller input_type", settings["input_type"], ("delta", "absolute"))
     one_of("controller input_ref_frame", settings["input_ref_frame"], ("base", "world"))
     one_of("controller version", settings["version"], ("1.4", "1.5"))

@@ -1,4 +1,4 @@
-"""robosuite's operational-space controller for the Panda, compiled with its substep loop.
+"""robosuite's operational-space controller for one arm and the Panda's gripper, compiled with its substep loop.
 
 robosuite spends most of a step in the Python around 25 physics substeps. The same control law runs here
 without Python and without the GIL. The tests hold the two within 1e-6 rad a step.

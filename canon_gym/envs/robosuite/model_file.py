@@ -17,10 +17,10 @@ _TABLE = "table_collision"
 class ModelFile:
     def __init__(self, xml: str) -> None:
         try:
-            world = ET.fromstring(xml).find("worldbody")
+            self._root = ET.fromstring(xml)
         except ET.ParseError as error:
             raise InputError(f"Its model_file is not XML: {error}.") from error
-        if world is None:
+        if (world := self._root.find("worldbody")) is None:
             raise InputError("Its model_file has no worldbody.")
         self._named = {(element.tag, _common(element.get("name", ""))): element for element in world.iter()}
         joints = (child for body in world.iter("body") for child in body if child.tag in ("joint", "freejoint"))
@@ -35,6 +35,10 @@ class ModelFile:
             return np.asarray_chkfinite(default if text is None else text.split(), float).reshape(len(default))
         except ValueError as error:
             raise InputError(f"In its model_file, {name!r} has {attribute}={text!r}.") from error
+
+    def text(self, name: str) -> str:
+        """A custom text field, or "" without it."""
+        return next((field.get("data", "") for field in self._root.iterfind(f"custom/text[@name='{name}']")), "")
 
     def pose(self, body: str) -> tuple[np.ndarray, np.ndarray]:
         """A position and a quaternion (wxyz), in the parent's frame."""

@@ -1,4 +1,4 @@
-"""What all tasks on robosuite's Panda share. robosuite builds the model and judges success."""
+"""What all tasks with robosuite's Panda gripper share. robosuite builds the model and judges success."""
 
 import copy
 import xml.etree.ElementTree as ET
@@ -21,7 +21,6 @@ from canon_gym.rendering.shading import SAMPLES
 from canon_gym.seeding import Stream, stream
 
 _ARGUMENTS = {
-    "robots": ["Panda"],
     "control_freq": 20,
     "has_renderer": False,
     "has_offscreen_renderer": False,
@@ -31,10 +30,10 @@ _ARGUMENTS = {
 
 
 @cache
-def _template(env_name: str) -> Any:
+def _template(env_name: str, robot: str = "Panda") -> Any:
     """The robosuite env that simulators copy. Building one takes a second; copying its model, 20 ms."""
     with contained_robosuite() as robosuite:
-        env = robosuite.make(env_name, **_ARGUMENTS, hard_reset=False)
+        env = robosuite.make(env_name, robots=[robot], **_ARGUMENTS, hard_reset=False)
         env.reset()
     return env
 
@@ -47,12 +46,16 @@ class PandaTask(ABC):
     """As robosuite registers it."""
     target_body: str
     """The root of the bodies that make up the target."""
+    twin_bodies: tuple[str, ...] = ()
+    """Those that must look like the target under every shift."""
+    robot = "Panda"
+    """The arm, by robosuite's name."""
 
     state_size = 8
     colour_samples: tuple[tuple[float, float], ...] = SAMPLES
 
     def __init__(self, renderer: str) -> None:
-        template = _template(self.env_name)
+        template = _template(self.env_name, self.robot)
         self.env = copy.copy(template)
         self.env.sim = type(template.sim)(copy.copy(template.sim.model._model))
         self.model, self.data = model, data = self.env.sim.model._model, self.env.sim.data._data
@@ -76,7 +79,11 @@ class PandaTask(ABC):
             (self.target_body, Label.TARGET),
         ]:
             self._parts[_geoms_under(model, body)] = label
-        self.scene = MujocoScene(model, data, self._parts, renderer, template.sim.model._model, template.model.get_xml)
+        self._twins = np.zeros(model.ngeom, bool)
+        for body in self.twin_bodies:
+            self._twins |= _geoms_under(model, body)
+        painted = np.where(self._twins, np.uint8(Label.TARGET), self._parts)
+        self.scene = MujocoScene(model, data, painted, renderer, template.sim.model._model, template.model.get_xml)
 
     def configure(self, control: Control) -> None:
         self.controller = PandaController(self.env, self.model, self.data, control)
@@ -86,12 +93,17 @@ class PandaTask(ABC):
     def place(self, rng: np.random.Generator) -> None:
         """Draw the objects' sizes and poses."""
 
+    def posture(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw the arm's first joint angles."""
+        noise = rng.standard_normal(len(self._arm)) * self._robot.initialization_noise["magnitude"]
+        return self._robot.init_qpos + noise
+
     def reset(self, seed: int) -> None:
         rng = stream(seed, Stream.SCENE)
         mujoco.mj_resetData(self.model, self.data)
-        noise = rng.standard_normal(len(self._arm)) * self._robot.initialization_noise["magnitude"]
+        posture = self.posture(rng)
         self.place(rng)
-        self.data.qpos[self._arm] = self._robot.init_qpos + noise
+        self.data.qpos[self._arm] = posture
         self.data.qpos[self._fingers] = self._robot.gripper["right"].init_qpos
         self._begin()
 
@@ -163,7 +175,7 @@ class PandaTask(ABC):
             "env_name": self.env_name,
             "env_version": version,
             "type": ROBOSUITE_ENV_TYPE,
-            "env_kwargs": _ARGUMENTS | self.controller.control.env_kwargs(),
+            "env_kwargs": {"robots": [self.robot]} | _ARGUMENTS | self.controller.control.env_kwargs(),
         }
 
     def episode_attributes(self) -> dict[str, str]:

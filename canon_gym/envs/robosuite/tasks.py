@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from canon_gym.envs.phrase import PHRASE_MARK
 from canon_gym.envs.task import Task
+from canon_gym.ood_variants import Distractors, LookAlikes
 from canon_gym.ood_variants.presets import CUBE_COLOURS, TABLE_COLOURS, presets
 
 _PANDA: dict[str, Any] = {
@@ -19,6 +21,19 @@ _LIFT: dict[str, Any] = {
     **_PANDA,
 }
 _HINGED: dict[str, Any] = {"family": "hinged", **_PANDA}
+_PICK: dict[str, Any] = {
+    **_PANDA,
+    "scene": "pick",
+    "horizon": 80,
+    "practice": 60,
+    "cameras": ("agentview", "armview"),
+}
+
+
+def _pick(name: str, **fields: Any) -> Task:
+    lifting = {"presets": presets(CUBE_COLOURS, TABLE_COLOURS), "instruction": "lift the cube", "target": "cube"}
+    simulator = f"canon_gym.envs.robosuite.pick.simulators:{name}"
+    return Task(f"Canon{name}", simulator=simulator, **_PICK | lifting | fields)
 
 
 def _hinged(name: str, scene: str, instruction: str, target: str, horizon: int, practice: int | None = None) -> Task:
@@ -44,6 +59,16 @@ TASKS = [
     _hinged("ToiletSeatDown", "toilet-seat-down", "toilet seat down", "toilet", 150),
     _hinged("CloseMicrowave", "close-microwave", "close microwave", "microwave", 120, practice=72),
     _hinged("OpenBox", "open-box", "open box", "box", 200),
+    _pick("Pick"),
+    _pick("PickUR5e"),
+    # Yellow twins, look-alikes or a banana would leave a phrase without one answer.
+    _pick(
+        "Choose",
+        presets=presets(TABLE_COLOURS),
+        instruction="lift the cube that the episode names",
+        target=PHRASE_MARK,
+        lacks=(Distractors.name, LookAlikes.name),
+    ),
 ]
 ENV_NAMES = {"Lift": TASKS[0], **{task.name: task for task in TASKS if task.family == "hinged"}}
 """The task of each env, by the name under which robosuite and its datasets know it."""

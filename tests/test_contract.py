@@ -112,7 +112,7 @@ def test_stages_rise_towards_success(env):
     env.reset(seed=DEVELOPMENT_SEED)
     assert simulator.stage() == Stage.NONE
     stages = set()
-    while not simulator.step(simulator.expert()) and len(stages) < 3 and Stage.TOUCHED not in stages:
+    while not simulator.step(env.unwrapped.expert_action()) and len(stages) < 3 and Stage.TOUCHED not in stages:
         stages.add(min(simulator.stage(), Stage.TOUCHED))
     assert Stage.TOUCHED in stages
 

@@ -110,6 +110,18 @@ def test_sam3_encodes_each_text_and_picture_once_and_a_batch_equals_its_frames(t
     assert counts["get_text_features"] == 3
 
 
+@pytest.mark.once
+def test_sam3_reads_each_episodes_own_phrase(tiny_sam3, images, few_frames, tmp_path):
+    options = {"masks": f"sam3:{tiny_sam3}", "cameras": CAMERAS}
+    eyes, phrases = Canonicalizer(task="CanonChoose", **options), ["red cube", "box"]
+    found = eyes.perceive({"image": images[[0, 0]], "phrase": np.repeat([phrases], 2, axis=0).T})["labels"]
+    assert not np.array_equal(*found)
+    for labels, phrase in zip(found, phrases, strict=True):
+        assert np.array_equal(labels, singly(Canonicalizer(prompts=phrase, **options), images[:1], "labels")[0])
+    with pytest.raises(InputError, match="adapter learns fixed words"):
+        train_sam3(few_frames, tmp_path / "adapter", model=str(tiny_sam3), prompts="{target}")
+
+
 def test_sam3_takes_the_tasks_text_and_says_when_it_finds_nothing(tiny_sam3, make, monkeypatch):
     env = make(masks=f"sam3:{tiny_sam3}")
     assert env.get_wrapper_attr("canonicalizer").describe()["prompts"] == {"gripper": "robot gripper", "target": "cube"}

@@ -122,7 +122,7 @@ def _redraw(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift,
     done = np.array([*successes, env.simulator.step(actions[-1])], int)
     outcomes = {"rewards": done.astype(float), "dones": np.append(done[:-1], 1)}
     attributes = {key: value for key, value in stored.attributes.items() if key == "seed"}
-    attributes |= env.simulator.episode_attributes()
+    attributes |= rows.attributes(env)
     return Demonstration(outcomes | stored.arrays | stack(steps), attributes, stored.name)
 
 

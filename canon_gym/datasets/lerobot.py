@@ -11,6 +11,7 @@ import numpy as np
 
 from canon_gym.datasets import robomimic, rows
 from canon_gym.datasets.robomimic import Dataset, Demonstration
+from canon_gym.envs.phrase import PHRASE_MARK
 from canon_gym.envs.task_env import IMAGE_SIZES, TaskEnv
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import CanonError, InputError, one_of, require, whole_number
@@ -38,6 +39,7 @@ def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *,
     keys |= {ACTION: "expert_actions", PLAYED: "actions"} if source.has("expert_actions") else {ACTION: "actions"}
     keys |= {theirs: ours for theirs, ours in _OUTCOMES.items() if source.has(ours)}
     with closing(TaskEnv(task, channels=(), controller=about.get("controller"))) as env:
+        robot = getattr(env.simulator, "robot", "Panda").lower()
         fps, size, action = env.simulator.control_rate, about["image_size"], env.action_space.shape
 
     def feature(key: str) -> dict[str, Any]:
@@ -51,11 +53,12 @@ def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *,
     features = {key: feature(key) for key in keys}
     kinds = {key: "uint8" if spec["dtype"] == "image" else spec["dtype"] for key, spec in features.items()}
     with staged(out) as scratch:
-        target = _dataset_class().create(_NO_REPOSITORY, fps, features, scratch, robot_type="panda", use_videos=False)
+        target = _dataset_class().create(_NO_REPOSITORY, fps, features, scratch, robot_type=robot, use_videos=False)
         try:
-            for arrays in track(source.read(list(keys.values())), "Exporting", len(source.names)):
+            for episode in track(source.demonstrations(list(keys.values())), "Exporting", len(source.names)):
+                arrays, words = episode.arrays, episode.attributes.get("instruction", task.instruction)
                 for step in zip(*(arrays[ours].astype(kinds[key]) for key, ours in keys.items()), strict=True):
-                    target.add_frame(dict(zip(keys, map(np.atleast_1d, step), strict=True), task=task.instruction))
+                    target.add_frame(dict(zip(keys, map(np.atleast_1d, step), strict=True), task=words))
                 target.save_episode()
         finally:
             target.finalize()
@@ -102,7 +105,8 @@ def import_lerobot(
                 episode = source.meta.episodes[index]
                 steps = source[episode["dataset_from_index"] : episode["dataset_to_index"]]
                 arrays = {ours: np.stack([_array(step[key], key) for step in steps]) for ours, key in keys.items()}
-            yield Demonstration(arrays, name=record["names"][index] if named else None)
+            words = {"instruction": episode["tasks"][0]} if lookup(about["env_id"])[0].target == PHRASE_MARK else {}
+            yield Demonstration(arrays, words, record["names"][index] if named else None)
 
     robomimic.write(out, demonstrations(), env_args, about, record["splits"] if named else None)
     return source.num_episodes

@@ -2,6 +2,7 @@
 
 import hashlib
 import pkgutil
+import string
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -92,6 +93,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
             "image": lambda: spaces.Box(0, 255, (size, size, 3), np.uint8),
             "labels": lambda: spaces.Box(0, int(max(Label)), (size, size), np.uint8),
             "depth": lambda: spaces.Box(0, largest, (size, size), np.float32),
+            PHRASE: lambda: spaces.Text(200, charset=string.printable),
         }
         entries: dict[str, Any] = {
             f"{camera}_{channel}": boxes[channel]() for camera in self.cameras for channel in channels

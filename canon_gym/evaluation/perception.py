@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from canon_gym.envs.phrase import PHRASE
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
@@ -76,7 +77,7 @@ def score_perception(
 def _frames(env: TaskEnv, seed: int, shifts: Sequence[Shift]) -> Iterator[Frame]:
     env.reset(seed=seed, options={"shifts": shifts})
     for _ in range(env.task.horizon):
-        yield stack([env.capture(["image", "labels", "depth"])])
+        yield stack([env.capture(["image", "labels", "depth", PHRASE])])
         if env.step(env.expert_action())[2]:
             return
 

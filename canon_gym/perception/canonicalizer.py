@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
+from canon_gym.envs.phrase import PHRASE, PHRASE_MARK
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of
@@ -71,6 +72,14 @@ class Canonicalizer:
                 if channel not in source.channels:
                     raise InputError(f"{source.name} predicts {source.channels[0]} alone. Name another for {channel}.")
         self.oracle = self.reads != ("image",)
+        self._phrase = None
+        if any(PHRASE_MARK in str(source.prompts) for source in self._sources.values()):
+            if task is None:
+                raise InputError(f"{PHRASE_MARK} stands for a task's own words. Name a task, or write the words out.")
+            if task.target == PHRASE_MARK:
+                self.reads += (PHRASE,)
+            else:
+                self._phrase = task.target
         self.tracks = any(source.tracks for source in self._sources.values())
         self.large = any(source.large for source in self._sources.values())
         self.predicts_masks = "labels" in self._sources
@@ -132,7 +141,8 @@ class Canonicalizer:
 
     def _needed(self, frame: Frame) -> Frame:
         if missing := [channel for channel in self.reads if channel not in frame]:
-            raise InputError(f"This view and perception read {list(self.reads)}, and the frame lacks {missing}.")
+            cure = " Only a simulator names its target, so write the words out in prompts." * (PHRASE in missing)
+            raise InputError(f"This view and perception read {list(self.reads)}, and the frame lacks {missing}.{cure}")
         return {channel: frame[channel] for channel in self.reads}
 
     def _in_order(self, frame: Frame, cameras: Sequence[str], first: bool) -> Frame:
@@ -160,6 +170,8 @@ class Canonicalizer:
         streams = [Stream(slot, camera) for slot in (rows if slots is None else slots) for camera in cameras]
         starts = [first is not None and bool(first[row]) for row in rows for _ in cameras]
         flat = {channel: values.reshape(-1, *values.shape[2:]) for channel, values in seen.items()}
+        if self._phrase:
+            flat[PHRASE] = [self._phrase] * len(streams)
         for source in dict.fromkeys(self._sources.values()):
             channels = [channel for channel, owner in self._sources.items() if owner is source]
             seen |= {key: v.reshape(shape[:-1]) for key, v in source.predict(flat, channels, streams, starts).items()}

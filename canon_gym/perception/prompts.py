@@ -1,11 +1,12 @@
 """What `prompts=` may say: for each camera and label, how a promptable model is to find it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from canon_gym.envs.phrase import PHRASE_MARK
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
 from canon_gym.frames import Label
@@ -55,12 +56,20 @@ class NothingFound(InputError):
         self.streams = streams
 
 
-def spelt_out(prompts: Any, task: Task | None, gripper: Any) -> Any:
-    """Put the task's own text and the model's usual prompt for the `gripper` where the user gave none."""
+def worded(prompt: Prompt, phrase: str) -> Prompt:
+    """With an episode's own words for its target in place of the mark."""
+    return prompt if isinstance(prompt, Marks) else replace(prompt, words=prompt.words.replace(PHRASE_MARK, phrase))
+
+
+def spelt_out(prompts: Any, task: Task | None, gripper: Any, phrase: Any = PHRASE_MARK) -> Any:
+    """Put the task's own text and the model's usual prompt for the `gripper` where the user gave none.
+
+    `phrase` is the model's usual prompt for a target that each episode names.
+    """
     if prompts is None:
         if task is None:
             raise InputError('Say what to look for, as in prompts="red cube", or name a task, which has its own text.')
-        prompts = task.target
+        return {"gripper": gripper, "target": phrase if task.target == PHRASE_MARK else task.target}
     return {"gripper": gripper, "target": prompts} if isinstance(prompts, str) else prompts
 
 

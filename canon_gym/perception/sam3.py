@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from canon_gym import hub
+from canon_gym.envs.phrase import PHRASE_MARK, phrase_of
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
@@ -62,7 +63,8 @@ class Sam3(Source):
         self._processor = hub.load("Sam3Processor", folder)
         self.model.to(self.device)
         with torch.no_grad(), mixed_precision(self.device):
-            self._encoded = {words: self.read(words) for words in {w for each in self.texts.values() for _, w in each}}
+            fixed = {words for each in self.texts.values() for _, words in each if PHRASE_MARK not in words}
+            self._encoded = {words: self.read(words) for words in fixed}
 
     def adapted_layers(self) -> list[str]:
         """`q_proj` and `v_proj` in the text encoder's last four blocks."""
@@ -71,6 +73,8 @@ class Sam3(Source):
 
     def read(self, words: str) -> tuple[Any, torch.Tensor]:
         """The encoded text, and which of its tokens are not padding."""
+        if PHRASE_MARK in words:
+            raise InputError(f"An adapter learns fixed words, and {words!r} differs by episode. Give other prompts.")
         tokens = self._processor(text=words, return_tensors="pt").to(self.device)
         if (count := tokens["input_ids"].shape[1]) > (most := self.model.config.text_config.max_position_embeddings):
             raise InputError(f"SAM 3 reads {most} tokens, and {words!r} has {count}. Give a short noun phrase.")
@@ -95,15 +99,20 @@ class Sam3(Source):
     ) -> Frame:
         images = as_tensor(frame["image"], self.device)
         labels, batch = images.new_zeros(images.shape[:3]), _CUDA_BATCH if images.is_cuda else _CPU_BATCH
+        texts = [
+            [(label, words.replace(PHRASE_MARK, phrase_of(frame, row))) for label, words in self.texts[stream.camera]]
+            for row, stream in enumerate(streams)
+        ]
         # For each slot that starts an episode, the texts that no camera has matched yet.
         lacking: dict[Any, set[str]] = {stream.slot: set() for stream, new in zip(streams, first, strict=True) if new}
-        for stream in (stream for stream in streams if stream.slot in lacking):
-            lacking[stream.slot] |= {words for _, words in self.texts[stream.camera]}
+        for stream, each in zip(streams, texts, strict=True):
+            if stream.slot in lacking:
+                lacking[stream.slot] |= {words for _, words in each}
         for start in range(0, len(images), batch):
             rows = range(start, min(start + batch, len(images)))
-            masks = self._masks(images[start : rows.stop], {w for r in rows for _, w in self.texts[streams[r].camera]})
+            masks = self._masks(images[start : rows.stop], {words for row in rows for _, words in texts[row]})
             for row in rows:
-                for label, words in self.texts[streams[row].camera]:
+                for label, words in texts[row]:
                     labels[row][mask := masks[words][row - start]] = int(label)
                     if streams[row].slot in lacking and mask.any():
                         lacking[streams[row].slot].discard(words)
@@ -119,6 +128,7 @@ class Sam3(Source):
         """For each text and image, the union of its instances."""
         with mixed_precision(self.device):
             vision = self.look(images)
+            self._encoded |= {words: self.read(words) for words in texts if words not in self._encoded}
             outputs = {words: self.find(vision, self._encoded[words]) for words in texts}
         size, instances = tuple(images.shape[1:3]), self._processor.image_processor.post_process_instance_segmentation
         nothing = torch.zeros(size, dtype=torch.bool, device=self.device)

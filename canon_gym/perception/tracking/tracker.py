@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import torch
 
 from canon_gym import hub
+from canon_gym.envs.phrase import PHRASE_MARK, phrase_of
 from canon_gym.errors import InputError
 from canon_gym.frames import Frame, Label
 from canon_gym.learning.runtime import pick_device, seeded
@@ -17,6 +18,8 @@ from canon_gym.perception.tracking.sam2 import Features, Memory, Sam2
 MODEL = "facebook/sam2.1-hiera-tiny"
 RESOLUTION = 320
 FINGERS = {"pick": "the fingers of the robot's gripper"}
+_NAMED = {"pick": PHRASE_MARK}
+"""As in ARRO, since a detector does not reason about places."""
 _CPU_BATCH, _CUDA_BATCH = 2, 16
 
 
@@ -34,7 +37,7 @@ class Tracker(Source):
         self._locate, self.prompts = None, order.prompts
         with seeded(0):
             if self.prompts != ORACLE:
-                self.prompts = spelt_out(order.prompts, order.task, FINGERS)
+                self.prompts = spelt_out(order.prompts, order.task, FINGERS, _NAMED)
                 self._locate = Locator(self.prompts, order.cameras, self._device)
             folder = hub.fetch(order.model or MODEL, "foundation")
             self.sam, self.sha256 = Sam2(folder, resolution, self._device), hub.fingerprint(folder)
@@ -75,7 +78,7 @@ class Tracker(Source):
         self, frame: Frame, row: int, image: torch.Tensor, features: Features, camera: str
     ) -> torch.Tensor:
         if self._locate is not None:
-            return self._locate(self.sam, image, features, camera)
+            return self._locate(self.sam, image, features, camera, phrase_of(frame, row))
         truth = as_tensor(frame["labels"][row], self._device)
         for label in (Label.GRIPPER, Label.TARGET):
             if not (truth == label).any():

@@ -88,7 +88,10 @@ def test_only_the_expert_succeeds(name, count):
 def test_the_phrase_is_true_and_nothing_else_tells_the_twins_apart():
     rng = np.random.default_rng(0)
     scenes = [layout.draw(rng) for _ in range(4000)]
-    target, twin, yellow = (np.array([s.places[name] for s in scenes]) for name in ("cube", "twin", "yellow"))
+    assert all(("yellow" in scene.places) == ("yellow" in scene.phrase) for scene in scenes)
+    target, twin, yellow = (
+        np.array([scene.places.get(name, (0, 0, 0)) for scene in scenes]) for name in ("cube", "twin", "yellow")
+    )
     nearer = np.linalg.norm((twin - yellow)[:, :2], axis=1) - np.linalg.norm((target - yellow)[:, :2], axis=1)
     right = target[:, 1] - twin[:, 1]
     for word, margin in {"left": -right, "right": right, "closer": nearer, "farther": -nearer}.items():
@@ -98,7 +101,8 @@ def test_the_phrase_is_true_and_nothing_else_tells_the_twins_apart():
     for cube in (target, twin):
         for values, half in zip(cube.T, [*layout.REACH, layout.YAW], strict=True):
             assert stats.kstest(values, "uniform", (-half, 2 * half)).pvalue > 0.001
-    clues = np.stack([right, nearer, target[:, 0] - twin[:, 0], abs(target[:, 1]) - abs(twin[:, 1])]) > 0
+    assert (nearer[yellow.any(axis=1)] > 0).mean() == pytest.approx(0.5, abs=0.04)
+    clues = np.stack([right, target[:, 0] - twin[:, 0], abs(target[:, 1]) - abs(twin[:, 1])]) > 0
     assert np.abs(clues.mean(axis=1) - 0.5).max() < 0.03
 
 

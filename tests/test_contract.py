@@ -16,12 +16,12 @@ from canon_gym.ood_variants import Recolor
 from canon_gym.policies.load import bundled_policies, load_policy
 from canon_gym.views import VIEWS
 
-SCENES = {task.scene: task for task in reversed(TASKS.values())}
+SIMULATORS = {(task.scene, task.simulator): task for task in reversed(TASKS.values())}
 
 
-@pytest.fixture(params=list(SCENES)[::-1])
+@pytest.fixture(params=list(SIMULATORS.values())[::-1], ids=lambda task: task.name)
 def task(request):
-    task = SCENES[request.param]
+    task = request.param
     if "rlbench" in task.packages and not importlib.util.find_spec("rlbench"):
         request.getfixturevalue("fake_rlbench")
     if not importlib.util.find_spec(task.packages[0]):

@@ -64,8 +64,9 @@ class CanonPick(ManipulationEnv):
     def arrange(self, rng: Any) -> None:
         places, self.phrase = layout.draw(rng)
         for name in self.cubes:
-            x, y, yaw = places[name]
-            pose = [x, y, self.table_offset[2] + layout.HALF_SIDE, math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)]
+            # One that is left out lies on the floor, under the table.
+            (x, y, yaw), ground = places.get(name, (0, 0, 0)), self.table_offset[2] * (name in places)
+            pose = [x, y, ground + layout.HALF_SIDE, math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)]
             self.sim.data._data.joint(f"{name}_joint0").qpos = pose
 
 

@@ -24,7 +24,7 @@ _OUTSIDE = 0.1
 
 class Layout(NamedTuple):
     places: dict[str, tuple[float, float, float]]
-    """Each cube's x, y and yaw."""
+    """The x, y and yaw of each cube that is on the table."""
     phrase: str
 
 
@@ -38,10 +38,8 @@ def draw(rng: np.random.Generator) -> Layout:
     twin_x = 2 * np.clip(twin_x, -REACH[0], REACH[0]) - twin_x  # Mirrored at the edge, it stays uniform.
     closer, by_distance = (rng.random(2) < 0.5).tolist()
     near_x, near_y = (x, y) if closer else (twin_x, twin_y)
-    spots = {
-        TARGET: (x, y),
-        TWIN: (twin_x, twin_y),
-        LANDMARK: (near_x, near_y + np.copysign(_OUTSIDE, near_y)),
-    }
+    spots = {TARGET: (x, y), TWIN: (twin_x, twin_y)}
+    if by_distance:  # Otherwise it could itself be the cube on the left.
+        spots[LANDMARK] = (near_x, near_y + np.copysign(_OUTSIDE, near_y))
     places = {name: (*spot, rng.uniform(-YAW, YAW)) for name, spot in spots.items()}
     return Layout(places, PHRASES[2 + (not closer) if by_distance else int(y > twin_y)])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from canon_gym.envs.robosuite.control import Control
 from canon_gym.errors import InputError
 from canon_gym.ood_variants import CameraPose, Clutter, Distractors, Factor, Shift
 
@@ -38,6 +39,8 @@ class Task:
     """The scenes of a family share one bundled segmenter."""
     lacks: tuple[str, ...] = ()
     """The factors that its simulator cannot show."""
+    control: Control | None = None
+    """Its controller's settings, where they are not robosuite's default."""
 
     @property
     def segmenter_home(self) -> str:

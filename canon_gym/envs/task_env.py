@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canon_gym.envs.phrase import PHRASE
-from canon_gym.envs.robosuite.control import Control, read_control
+from canon_gym.envs.robosuite.control import read_control
 from canon_gym.envs.simulator import Naming, Replaying, Robosuite, Simulator
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
@@ -38,8 +38,7 @@ def controller_changes(task: Task, controller: Mapping[str, Any] | None) -> dict
     """These settings over the task's own, as far as they differ from robosuite's default or from the task's."""
     if controller and not task.in_robosuite:
         raise InputError(f"{task.name} is not a robosuite task, so it takes no controller settings.")
-    own = Control("absolute", "world", uncouple_pos_ori=False) if task.scene == "pick" else None
-    return read_control(controller, own).changes(own)
+    return read_control(controller, task.control).changes(task.control)
 
 
 class TaskEnv(gym.Env[Any, np.ndarray]):

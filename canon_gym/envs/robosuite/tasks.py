@@ -3,6 +3,7 @@
 from typing import Any
 
 from canon_gym.envs.phrase import PHRASE_MARK
+from canon_gym.envs.robosuite.control import Control
 from canon_gym.envs.task import Task
 from canon_gym.ood_variants import Distractors, LookAlikes
 from canon_gym.ood_variants.presets import CUBE_COLOURS, TABLE_COLOURS, presets
@@ -22,18 +23,20 @@ _LIFT: dict[str, Any] = {
 }
 _HINGED: dict[str, Any] = {"family": "hinged", **_PANDA}
 _PICK: dict[str, Any] = {
-    **_PANDA,
+    **_LIFT,
     "scene": "pick",
+    "presets": presets(CUBE_COLOURS, TABLE_COLOURS),
     "horizon": 80,
     "practice": 60,
     "cameras": ("agentview", "armview"),
+    # Coupled, the controller cancels an arm's own inertia, so an action moves either arm's hand alike.
+    "control": Control(input_type="absolute", input_ref_frame="world", uncouple_pos_ori=False),
 }
 
 
 def _pick(name: str, **fields: Any) -> Task:
-    lifting = {"presets": presets(CUBE_COLOURS, TABLE_COLOURS), "instruction": "lift the cube", "target": "cube"}
-    simulator = f"canon_gym.envs.robosuite.pick.simulators:{name}"
-    return Task(f"Canon{name}", simulator=simulator, **_PICK | lifting | fields)
+    fields["simulator"] = f"canon_gym.envs.robosuite.pick.simulators:{name}"
+    return Task(f"Canon{name}", **_PICK | fields)
 
 
 def _hinged(name: str, scene: str, instruction: str, target: str, horizon: int, practice: int | None = None) -> Task:

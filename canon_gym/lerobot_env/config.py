@@ -27,7 +27,7 @@ class CanonEnvConfig(EnvConfig):
             raise InputError(f"--env.task takes one variant, such as {task.env_id('ID')}.")
         if self.view not in (views := [name for name, view in VIEWS.items() if view.channels == 3]):
             raise InputError(f"Give the view that the policy was trained on as --env.view. Valid: {', '.join(views)}.")
-        control = read_control(self.options.get("controller"))
+        control = read_control(self.options.get("controller"), task.control)
         keywords = {**self.options, "env_id": self.task, "view": self.view}
         return {
             "type": "gym",

@@ -13,6 +13,7 @@ _LAZY = {
     "canonicalize": "canon_gym.datasets.canonicalize",
     "score_perception": "canon_gym.evaluation.perception",
     "evaluate": "canon_gym.evaluation.run",
+    "register": "canon_gym.envs.register",
 }
 
 

@@ -9,6 +9,7 @@ import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
+from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv, camera_names
 from canon_gym.envs.tasks import TASKS
 from canon_gym.envs.vector import ThreadedVectorEnv
@@ -26,7 +27,7 @@ class _Recipe:
 
     def __init__(
         self,
-        task: str,
+        task: str | Task,
         variant: str,
         batched: bool = False,
         /,
@@ -42,7 +43,7 @@ class _Recipe:
         cameras: str | Sequence[str] | None = None,
         **options: Any,
     ) -> None:
-        self._task = TASKS[task]
+        self._task = _task_of(task)
         presets = self._task.presets
         self._shifts = with_scans(presets[variant] + as_shifts(shifts), ycb_dir, beside=presets["OOD1"])
         self._options = {"cameras": camera_names(self._task, cameras), **options}
@@ -79,12 +80,16 @@ class _Recipe:
         )
 
 
+def _task_of(task: str | Task) -> Task:
+    return TASKS[task] if isinstance(task, str) else task
+
+
 def _shifted(env: TaskEnv, channels: Sequence[str], shifts: tuple[Shift, ...]) -> gym.Env:
     env.observe(channels)
     return AppearanceShift(env, shifts) if shifts else env
 
 
-def make_env(task: str, variant: str, **keywords: Any) -> gym.Env:
+def make_env(task: str | Task, variant: str, **keywords: Any) -> gym.Env:
     recipe = _Recipe(task, variant, **keywords)
     env = recipe.shifted_env()
     return env if recipe.view["view"] == "rgb" else Canonicalize(env, **recipe.view)
@@ -94,7 +99,7 @@ make_env.metadata = TaskEnv.metadata  # type: ignore[attr-defined]  # gym.make r
 
 
 def make_vector_env(
-    task: str,
+    task: str | Task,
     variant: str,
     num_envs: int,
     max_episode_steps: int,
@@ -104,10 +109,11 @@ def make_vector_env(
 ) -> VectorEnv:
     whole_number("num_envs", num_envs, 1, MAX_ENVS)
     if one_of("backend", backend, ("cpu", "gpu")) == "gpu":
-        if (batch := TASKS[task].gpu_batch) is None:
+        task = _task_of(task)
+        if (batch := task.gpu_batch) is None:
             able = ", ".join(name for name, other in TASKS.items() if other.gpu_batch)
             raise InputError(
-                f'{task} has no backend="gpu"; {able} has. To run perception on a GPU, pass device="cuda".'
+                f'{task.name} has no backend="gpu"; {able} has. To run perception on a GPU, pass device="cuda".'
             )
         if AutoresetMode(autoreset_mode) != AutoresetMode.NEXT_STEP:
             raise InputError('A GPU batch resets on the next step. For another autoreset_mode, use backend="cpu".')

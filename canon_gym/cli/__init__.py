@@ -1,11 +1,14 @@
 """`canon-gym`: thin commands over the Python API. Each imports what it needs when it runs, so help is instant."""
 
+import importlib
 import sys
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from canon_gym.cli import data, evaluate, inspect, learn, perceive
-from canon_gym.errors import CanonError
+from canon_gym.errors import CanonError, InputError
 
 app = typer.Typer(
     help="Measure and cure the visual brittleness of robot policies.",
@@ -14,6 +17,28 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+@app.callback()
+def _import_modules(
+    modules: Annotated[
+        list[str] | None,
+        typer.Option("--import", metavar="MODULE", help="First import this module, which registers your own tasks."),
+    ] = None,
+) -> None:
+    sys.path.append(str(Path.cwd()))  # For these, and for a policy's module:factory.
+    for module in modules or []:
+        try:
+            importlib.import_module(module)
+        except CanonError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"--import {module} fails: {type(error).__name__}: {error}. It takes the name of a module, such as "
+                "my_tasks for my_tasks.py in this folder."
+            ) from error
+
+
 app.command()(evaluate.demo)
 app.command("list")(inspect.list_tasks)
 app.command()(inspect.doctor)

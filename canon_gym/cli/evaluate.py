@@ -64,7 +64,6 @@ def evaluate(
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Play on this Ray cluster.")] = None,
 ) -> None:
     """Score policies on the same scenes in every variant. Exits with 1 if any episode ended in an error."""
-    sys.path.append(str(Path.cwd()))  # For module:factory.
     _evaluate(
         tasks, policy, episodes=episodes, seed=seed, num_envs=num_envs, out=out, groups=parse_groups(group),
         view=view, cameras=camera or None, image_size=image_size, masks=masks, depth=depth, renderer=renderer,

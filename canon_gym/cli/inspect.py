@@ -63,7 +63,8 @@ def doctor() -> None:
     print(f"canon_gym {__version__}, Python {platform.python_version()}, torch {torch.__version__}")
     print(f"{usable_cores()} cores, {gpu}")
     # One task per simulator and renderer, each in a process of its own, since a bad driver can crash one.
-    checks = {(task.packages, renderer): task for task in reversed(TASKS.values()) for renderer in task.renderers}
+    built_in = [task for task in TASKS.values() if not task.own]
+    checks = {(task.packages, renderer): task for task in reversed(built_in) for renderer in task.renderers}
     works = {}
     for (packages, renderer), task in sorted(checks.items(), key=lambda check: list(TASKS).index(check[1].name)):
         probe = subprocess.run([sys.executable, "-c", _PROBE, task.name, renderer], capture_output=True, text=True)

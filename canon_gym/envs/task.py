@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from canon_gym.errors import InputError
-from canon_gym.ood_variants import CameraPose, Clutter, Distractors, Factor, Shift
+from canon_gym.ood_variants import CameraPose, Clutter, Distractors, Factor, Recolor, Shift
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ class Task:
     """The scenes of a family share one bundled segmenter."""
     lacks: tuple[str, ...] = ()
     """The factors that its simulator cannot show."""
+    carried: tuple[str, ...] | None = None
+    """The cameras that the robot carries, if not all of `cameras` but the first."""
+    has_expert: bool = True
+    own: Mapping[str, Any] | None = None
+    """What a run records of a user's own env. None for a built-in task."""
 
     @property
     def segmenter_home(self) -> str:
@@ -47,21 +52,22 @@ class Task:
     @property
     def in_robosuite(self) -> bool:
         """Whether its simulator is a `simulator.Robosuite`."""
-        return "robosuite" in self.packages
+        return "robosuite" in self.packages and not self.own
 
     def check(self, shifts: Iterable[Shift], cameras: Sequence[str]) -> None:
         """Refuse a shift that these cameras would not show, since its score would be ID's under another name."""
+        carried = self.cameras[1:] if self.carried is None else self.carried
         for shift in shifts:
-            name = shift.name if isinstance(shift, Factor) else Distractors.name if isinstance(shift, Clutter) else None
-            if name in self.lacks:
+            if (name := _factor_of(shift)) in self.lacks:
                 raise InputError(
                     f"{self.name} cannot show {name}: its simulator lacks {', '.join(self.lacks)}. Leave those out, "
-                    "or use a MuJoCo or ManiSkill task."
+                    "or use a built-in MuJoCo or ManiSkill task."
                 )
-            if isinstance(shift, CameraPose) and set(cameras) <= set(self.cameras[1:]):
+            if isinstance(shift, CameraPose) and set(cameras) <= set(carried):
+                fixed = "a fixed camera" if self.cameras[0] in carried else f"the camera {self.cameras[0]}"
                 raise InputError(
                     f"{name} moves no camera that the robot carries, so it would not show in {', '.join(cameras)}. "
-                    f"Leave it out, or add the camera {self.cameras[0]}."
+                    f"Leave it out, or add {fixed}."
                 )
 
     def env_id(self, variant: str) -> str:
@@ -72,3 +78,9 @@ class Task:
 
         names = ("canon_gym", "gymnasium", "numpy", "torch", *self.packages)
         return {name: next((found.version for found in distributions(name=name)), "unknown") for name in names}
+
+
+def _factor_of(shift: Shift) -> str | None:
+    if isinstance(shift, Recolor):
+        return f"{shift.part}-colour"
+    return shift.name if isinstance(shift, Factor) else Distractors.name if isinstance(shift, Clutter) else None

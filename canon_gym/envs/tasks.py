@@ -20,19 +20,28 @@ def lookup(name: str) -> tuple[Task, tuple[str, ...]]:
     if task not in TASKS or (dash and variant not in VARIANTS):
         raise InputError(
             f"Unknown task or id {name!r}. Valid: {', '.join(TASKS)}; "
-            f"each alone or followed by {', '.join('-' + v for v in VARIANTS)}."
+            f"each alone or followed by {', '.join('-' + v for v in VARIANTS)}. For a task of your own, "
+            "first import the module that registers it, as in `canon-gym --import MODULE ...`."
         )
     return TASKS[task], (variant,) if dash else VARIANTS
 
 
 def register_ids() -> None:
     gym.register(LEROBOT_ID, entry_point="canon_gym.lerobot_env.env:make_env", order_enforce=False)
-    for task in TASKS.values():
-        for variant in VARIANTS:
-            gym.register(
-                task.env_id(variant),
-                entry_point="canon_gym.factory:make_env",
-                vector_entry_point="canon_gym.factory:make_vector_env",
-                max_episode_steps=task.horizon,
-                kwargs={"task": task.name, "variant": variant},
-            )
+    for task in list(TASKS.values()):
+        add_task(task)
+
+
+def add_task(task: Task) -> None:
+    """Enter it in the table and register its ids, in place of any task of its name."""
+    TASKS[task.name] = task
+    for variant in VARIANTS:
+        gym.registry.pop(task.env_id(variant), None)
+        gym.register(
+            task.env_id(variant),
+            entry_point="canon_gym.factory:make_env",
+            vector_entry_point="canon_gym.factory:make_vector_env",
+            max_episode_steps=task.horizon,
+            # A spec may travel to a process whose table lacks the user's task.
+            kwargs={"task": task if task.own else task.name, "variant": variant},
+        )

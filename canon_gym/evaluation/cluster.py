@@ -6,6 +6,8 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
+from canon_gym.envs.task import Task
+from canon_gym.envs.tasks import add_task
 from canon_gym.errors import CanonError, InputError, SetupError, require
 from canon_gym.evaluation.plan import Episode, Plan, Request
 from canon_gym.evaluation.play import ATTEMPTS, Outcome, play
@@ -13,7 +15,11 @@ from canon_gym.evaluation.store import differences, episode_of
 from canon_gym.policies.remote import RemotePolicy
 
 
-def _play_share(request: Request, setup: dict[str, Any], episodes: list[Episode], slots: int) -> Iterator[Outcome]:
+def _play_share(
+    request: Request, own: list[Task], setup: dict[str, Any], episodes: list[Episode], slots: int
+) -> Iterator[Outcome]:
+    for task in own:
+        add_task(task)
     with closing(Plan(request)) as plan:
         if change := next(differences(setup, plan.describe()), None):
             raise InputError(f"A Ray node is set up otherwise than this machine: {change}.")
@@ -36,9 +42,10 @@ def play_on_ray(plan: Plan, episodes: Sequence[Episode], slots: int, address: st
     try:
         # Ray would replay a lost generator and skip by position, but episodes end in no fixed order.
         remote, setup = ray.remote(num_cpus=1, max_retries=0)(_play_share), plan.describe()
+        own = [task for task in plan.tasks.values() if task.own]
 
         def submit(share: Sequence[Episode], attempt: int) -> None:
-            running[remote.remote(plan.request, setup, list(share), slots)] = dict.fromkeys(share), attempt
+            running[remote.remote(plan.request, own, setup, list(share), slots)] = dict.fromkeys(share), attempt
 
         if not (cpus := int(ray.cluster_resources().get("CPU", 0))):
             raise SetupError(f"The Ray cluster at {address!r} has no CPUs. Add a node with `ray start --address`.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from canon_gym.envs.own import no_expert
 from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES, PROPRIO, camera_names, controller_changes
 from canon_gym.envs.tasks import lookup
@@ -69,6 +70,7 @@ class Contender:
         # Defaults are left out, so that a run recorded without these keys still resumes.
         robot: dict[str, Any] = {"controller": self.controller} if self.controller else {}
         robot |= {"proprio": self.proprio} if self.proprio != "state" else {}
+        robot |= {"env": self.task.own} if self.task.own else {}
         return {**self.policy.about, **seen, **camera, **robot, "versions": self.task.versions()}
 
 
@@ -127,6 +129,8 @@ class Plan:
                 )
 
     def _contender(self, task: Task, policy: Policy) -> Contender:
+        if isinstance(policy, Expert) and not task.has_expert:
+            raise no_expert(task.name)
         fixed = {key: policy.inputs[key] for key in _FIXED_BY_TRAINING if key in policy.inputs}
         inputs = {**policy.inputs, **self.request.inputs, **fixed}
         view = "rgb" if policy.blind else inputs.get("view", "l0")

@@ -1,5 +1,6 @@
 """The view wrappers, single and vector."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,58 +12,95 @@ from gymnasium.vector.utils import batch_space
 
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.errors import InputError
-from canon_gym.frames import Frame, from_observation, stack, to_observation
-from canon_gym.perception.canonicalizer import Canonicalizer
+from canon_gym.frames import Frame, stack
+from canon_gym.perception.canonicalizer import CAMERA, Canonicalizer
 from canon_gym.views import Palette
+from canon_gym.wrappers.pictures import chosen_keys, entries, picture_shapes, rewritten
 
 _CHANNELS = ("image", "labels", "depth")
+
+
+def _picture_keys(space: gym.Space, base: Any, keys: str | Sequence[str] | None) -> dict[str, str]:
+    """By camera, the entry that shows the view."""
+    if isinstance(base, TaskEnv):
+        if keys is not None:
+            raise InputError("A canon_gym env shows the view in every camera. Choose those with cameras=, not keys=.")
+        return {camera: f"{camera}_image" for camera in base.cameras}
+    found = {key: shape for key, shape in picture_shapes(space).items() if shape[2:] == (3,)}
+    named = [key for key in found if key.endswith("_image") and "/" not in key]
+    chosen = (named or list(found)) if keys is None else chosen_keys(keys, found)
+    return {key.removesuffix("_image") or CAMERA: key for key in chosen}
 
 
 class _Rewriter:
     """Replaces the cameras' entries in batches of observations. The simulator's truth is never passed on."""
 
-    def __init__(self, space: gym.Space, base: Any, view: str | Canonicalizer, **options: Any) -> None:
-        entries = dict(space.spaces) if isinstance(space, spaces.Dict) else {}
-        ours = isinstance(base, TaskEnv)
-        cameras = base.cameras if ours else [key.removesuffix("_image") for key in entries if key.endswith("_image")]
-        raw = [entries[key] for camera in cameras for c in _CHANNELS if (key := f"{camera}_{c}") in entries]
-        if not raw:
-            raise InputError(f"Canonicalize needs a Dict observation with `<camera>_image` entries, not {space}.")
+    def __init__(
+        self,
+        space: gym.Space,
+        base: Any,
+        view: str | Canonicalizer,
+        keys: str | Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        ours, boxes = isinstance(base, TaskEnv), dict(entries(space))
+        self._shown = _picture_keys(space, base, keys)
+        self._raw = {
+            camera: {c: key for c in _CHANNELS if (key := shown if c == "image" else f"{camera}_{c}") in boxes}
+            for camera, shown in self._shown.items()
+        }
+        if not self._raw or not all(self._raw.values()):
+            raise InputError(
+                f"Canonicalize found no uint8 picture of shape (H, W, 3) in {space}. Wrap the env before its "
+                "pictures are scaled, stacked or transposed."
+            )
         if not isinstance(view, Canonicalizer):
-            view = Canonicalizer(view, cameras=cameras, task=base.task if ours else None, **options)
+            view = Canonicalizer(view, cameras=list(self._raw), task=base.task if ours else None, **options)
+        if set(view.cameras) != set(self._raw):
+            raise InputError(f"This Canonicalizer has the cameras {list(view.cameras)}, and the env {list(self._raw)}.")
         self.canonicalizer = view
-        self._given = [channel for channel in view.reads if f"{cameras[0]}_{channel}" in entries]
+        self._given = [channel for channel in view.reads if all(channel in raw for raw in self._raw.values())]
         self.missing = [channel for channel in view.reads if channel not in self._given]
         if self.missing and not ours:
             raise InputError(f'This env has no {self.missing} of its own, so "sim" cannot serve. Pass your own model.')
 
-        self._kept = [key for key in entries if key not in {f"{camera}_{c}" for camera in cameras for c in _CHANNELS}]
-        shape = (*raw[0].shape[:2], view.view.channels)  # type: ignore[index]
-        picture: spaces.Space = spaces.Box(0, 255, shape, np.uint8)
-        pictures = {f"{camera}_image": picture for camera in cameras}
-        self.space = spaces.Dict({**pictures, **{key: entries[key] for key in self._kept}})
+        sizes = {camera: boxes[next(iter(raw.values()))].shape[:2] for camera, raw in self._raw.items()}
+        # Pictures of one size go through perception together. The copies share their models.
+        self._groups = []
+        for size in dict.fromkeys(sizes.values()):
+            self._groups.append(group := copy.copy(view))
+            group.cameras = tuple(camera for camera in view.cameras if sizes[camera] == size)
+        pictures = {camera: spaces.Box(0, 255, (*size, view.view.channels), np.uint8) for camera, size in sizes.items()}
+        self.space = self._with(space, pictures, spaces.Dict)
 
-    def __call__(
-        self,
-        batch: dict[str, Any],
-        slots: Sequence[int],
-        first: Any,
-        capture: Callable[[list[str]], Sequence[Frame]],
-    ) -> dict[str, Any]:
-        cameras = self.canonicalizer.cameras
-        frame = from_observation(batch, cameras, self._given, axis=1)
-        if self.missing:
-            frame |= stack(capture(self.missing))
-        pictures = to_observation({"image": self.canonicalizer(frame, slots, first)}, cameras, axis=1)
-        return {
-            **{key: np.ascontiguousarray(v) for key, v in pictures.items()},
-            **{k: batch[k] for k in self._kept},
-        }
+    def _with(self, tree: Any, pictures: dict[str, Any], kind: Callable[[dict], Any] = dict) -> Any:
+        new = {key: None for raw in self._raw.values() for key in raw.values()}
+        shown = {self._shown[camera]: picture for camera, picture in pictures.items()}
+        # An env of ours that draws only the truth has no entry for a picture.
+        added = {key: shown[key] for key in shown if key not in new}
+        return rewritten({**added, **tree} if added else tree, new | shown, kind=kind)
 
-    def single(self, observation: dict[str, Any], slot: int, first: bool, env: Any) -> dict[str, Any]:
-        batch = {key: np.asarray(values)[None] for key, values in observation.items() if key not in self._kept}
-        pictures = self({**observation, **batch}, [slot], [first], lambda channels: [env.capture(channels)])
-        return {key: values if key in self._kept else values[0] for key, values in pictures.items()}
+    def _pictures(
+        self, batch: dict[str, Any], slots: Sequence[int], first: Any, capture: Callable[..., Sequence[Frame]]
+    ) -> dict[str, np.ndarray]:
+        pictures = {}
+        for eyes in self._groups:
+            raw = [self._raw[camera] for camera in eyes.cameras]
+            frame = {channel: np.stack([batch[keys[channel]] for keys in raw], axis=1) for channel in self._given}
+            if self.missing:
+                frame |= stack(capture(self.missing, eyes.cameras))
+            drawn = eyes(frame, slots, first)
+            pictures |= {camera: np.ascontiguousarray(drawn[:, index]) for index, camera in enumerate(eyes.cameras)}
+        return pictures
+
+    def __call__(self, batch: Any, slots: Sequence[int], first: Any, capture: Callable[..., Sequence[Frame]]) -> Any:
+        return self._with(batch, self._pictures(dict(entries(batch)), slots, first, capture))
+
+    def single(self, observation: Any, slot: int, first: bool, env: Any) -> Any:
+        found = dict(entries(observation))
+        batch = {key: np.asarray(found[key])[None] for raw in self._raw.values() for key in raw.values()}
+        pictures = self._pictures(batch, [slot], [first], lambda *wanted: [env.capture(*wanted)])
+        return self._with(observation, {camera: rows[0] for camera, rows in pictures.items()})
 
 
 def _refuse_twice(env: Any) -> None:
@@ -76,7 +114,11 @@ def _refuse_twice(env: Any) -> None:
 
 
 class Canonicalize(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Turns each `<camera>_image` into `view`. The arguments are those of `Canonicalizer`, or one ready made."""
+    """Turns an env's pictures into `view`. The arguments are those of `Canonicalizer`, or one ready made.
+
+    The pictures are the `<camera>_image` entries. Without any, they are each uint8 Box of shape (H, W, 3): the
+    observation itself, or an entry of its Dict at any depth. `keys` chooses others, as in "pixels/top".
+    """
 
     def __init__(
         self,
@@ -87,14 +129,15 @@ class Canonicalize(gym.Wrapper, gym.utils.RecordConstructorArgs):
         palette: Palette | None = None,
         device: str = "cpu",
         prompts: Any = None,
+        keys: str | Sequence[str] | None = None,
     ) -> None:
         if isinstance(env, VectorEnv):
             raise InputError("Canonicalize wraps a single env. For a vector env, use VectorCanonicalize.")
         _refuse_twice(env)
         options = {"masks": masks, "depth": depth, "palette": palette, "device": device, "prompts": prompts}
-        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, view=view, **options)
+        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, view=view, keys=keys, **options)
         gym.Wrapper.__init__(self, env)
-        self._rewrite = _Rewriter(env.observation_space, env.unwrapped, view, **options)
+        self._rewrite = _Rewriter(env.observation_space, env.unwrapped, view, keys, **options)
         self.canonicalizer, self.observation_space = self._rewrite.canonicalizer, self._rewrite.space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -143,6 +186,6 @@ class VectorCanonicalize(VectorWrapper):
                 info["final_obs"][slot] = self._rewrite.single(info["final_obs"][slot], slot, False, None)
         return self._batch(batch, first), rewards, terminated, truncated, info
 
-    def _batch(self, batch: dict[str, Any], first: np.ndarray) -> dict[str, Any]:
+    def _batch(self, batch: Any, first: np.ndarray) -> Any:
         vector: Any = self.env.unwrapped
-        return self._rewrite(batch, range(self.num_envs), first, lambda channels: vector.call("capture", channels))
+        return self._rewrite(batch, range(self.num_envs), first, lambda *wanted: vector.call("capture", *wanted))

@@ -1,19 +1,16 @@
 """Sensor shifts for any env with pictures."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 
-from canon_gym.errors import InputError, one_of
+from canon_gym.errors import InputError
 from canon_gym.ood_variants import Scene, Shift, apply_shifts, as_shifts
 from canon_gym.ood_variants.sensor import SENSOR_SHIFTS
 from canon_gym.seeding import EVALUATION_SEEDS
-
-_SMALLEST = 5
-"""Pixels a side. Anything narrower is taken for channels."""
+from canon_gym.wrappers.pictures import chosen_keys, entries, picture_shapes, rewritten
 
 
 class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
@@ -31,12 +28,12 @@ class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
             raise InputError(f"SensorShift takes SensorNoise, Blur and Exposure. {others} needs a canon_gym env.")
         gym.utils.RecordConstructorArgs.__init__(self, shifts=self.shifts, keys=keys)
         gym.ObservationWrapper.__init__(self, env)
-        found = dict(_pictures(env.observation_space, ""))
+        found = picture_shapes(env.observation_space)
         if keys is None:
             # One channel may hold labels or depth, and in a Dict only the user knows.
             self._keys = [key for key, shape in found.items() if shape[2:] == (3,) or not key]
         else:
-            self._keys = [one_of("picture", key, found) for key in ([keys] if isinstance(keys, str) else keys)]
+            self._keys = chosen_keys(keys, found)
         if not self._keys:
             raise InputError(
                 f"SensorShift found no uint8 picture of shape (H, W, 3) in {env.observation_space}. Wrap the env "
@@ -58,26 +55,9 @@ class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         return super().step(action)
 
     def observation(self, observation: Any) -> Any:
-        return self._spoilt(observation, "")
+        found = dict(entries(observation))
+        return rewritten(observation, {key: self._spoilt(found[key], key) for key in self._keys})
 
-    def _spoilt(self, value: Any, key: str) -> Any:
-        if key in self._keys:
-            # A canon_gym env gives the same pictures whether the shift is its own or comes from here.
-            return self._scene.look.filtered([np.asarray(value)], [key.removesuffix("_image")], self._steps)[0]
-        if isinstance(value, dict):
-            return {name: self._spoilt(entry, _below(key, name)) for name, entry in value.items()}
-        return value
-
-
-def _pictures(space: gym.Space, key: str) -> Iterator[tuple[str, tuple[int, ...]]]:
-    if isinstance(space, spaces.Dict):
-        for name, entry in space.items():
-            yield from _pictures(entry, _below(key, name))
-    elif isinstance(space, spaces.Box) and space.dtype == np.uint8:
-        sides, channels = space.shape[:2], space.shape[2:]
-        if len(sides) == 2 and min(sides) >= _SMALLEST and channels in ((), (1,), (3,)):
-            yield key, space.shape
-
-
-def _below(key: str, name: object) -> str:
-    return f"{key}/{name}" if key else str(name)
+    def _spoilt(self, picture: Any, key: str) -> np.ndarray:
+        # A canon_gym env gives the same pictures whether the shift is its own or comes from here.
+        return self._scene.look.filtered([np.asarray(picture)], [key.removesuffix("_image")], self._steps)[0]

@@ -55,11 +55,11 @@ class GraspYCBBatch(VectorEnv):
 
         props = [prop for shift in shifts if isinstance(shift, Clutter) for prop in shift.props()]
         self.world = world = make_world(num_envs, "cuda", tuple(sorted(props, key=lambda prop: prop.name)))
-        # These import ManiSkill, which `make_world` has now checked and loaded.
-        from canon_gym.envs.maniskill.cameras import Cameras
-        from canon_gym.envs.maniskill.scene import ManiSkillScene
+        # This imports ManiSkill, which `make_world` has now checked and loaded.
+        from canon_gym.envs.maniskill.brick_scene import BrickScene
 
-        self._rig, self._scenes = Cameras(world), [ManiSkillScene(world, index) for index in range(num_envs)]
+        self._scenes = [BrickScene(world, index) for index in range(num_envs)]
+        self._rig = self._scenes[0].rig()
         self._streams = [np_random()[0] for _ in range(num_envs)]
         self._ended: torch.Tensor | None = None
 

@@ -1,49 +1,60 @@
 """ManiSkill's cameras, read as frames of tensors on the simulation's device."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import sapien
 import torch
+from mani_skill.envs.sapien_env import BaseEnv
 from mani_skill.sensors.camera import Camera, CameraConfig
-from mani_skill.utils.sapien_utils import look_at
 
 from canon_gym.envs.maniskill import shapes
 from canon_gym.envs.maniskill.shader import shader
-from canon_gym.envs.maniskill.tasks import SCENE_CAMERA
-from canon_gym.envs.maniskill.world import World
-from canon_gym.frames import TABLE, Frame, Label, labels_of
+from canon_gym.frames import Frame, labels_of
 from canon_gym.ood_variants.look import ID_OPTICS, Optics
 
-SCENE_POSE, SCENE_FOVY = look_at((0.46, 0, 0.46), (-0.02, 0, 0.04)), 1.0
-_WRIST_FOVY = np.pi / 2
 _NEAR, _FAR = 0.01, 20.0
 """Metres. Depth comes as 16-bit millimetres, so the far plane stays below 32 m."""
-_GRIPPER = ("panda_hand", "panda_leftfinger", "panda_rightfinger", "camera_link")
+_TO_OPENGL = np.array([[0, 0, -1, 0], [-1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
+"""A SAPIEN camera looks along its x, with z up."""
 
 
-def entities_by_part(world: World, index: int) -> dict[int, list[sapien.Entity]]:
-    """The entities of scene `index` under each value of a frame's "parts"."""
-    links = world.agent.robot.links
-    return {
-        Label.ARM: [link._objs[index].entity for link in links if link.name not in _GRIPPER],
-        Label.GRIPPER: [link._objs[index].entity for link in links if link.name in _GRIPPER],
-        Label.TARGET: [world.brick._objs[index]],
-        TABLE: [world.table_scene.table._objs[index]],
-        Label.BACKGROUND: [world.table_scene.ground._objs[index]],
-    }
+class Lens(NamedTuple):
+    """A camera, short of its size."""
+
+    pose: sapien.Pose
+    """In the frame of `mount`, an actor or a link."""
+    fovy: float
+    mount: Any = None
+    carried: bool = False
+    """Whether `mount` is the robot's."""
+    near: float = _NEAR
+    far: float = _FAR
+
+    def opengl_pose(self) -> np.ndarray:
+        """(3, 4), in the world."""
+        pose = self.pose if self.mount is None else self.mount.pose.sp * self.pose
+        return (pose.to_transformation_matrix() @ _TO_OPENGL)[:3]
+
+    def moved(self, optics: Optics) -> sapien.Pose:
+        if self.mount is None:
+            return shapes.moved(self.pose, optics.camera_turn, optics.camera_offset)
+        stand = self.mount.pose.sp
+        return stand.inv() * shapes.moved(stand * self.pose, optics.camera_turn, optics.camera_offset)
 
 
 class Cameras:
     """Each is made when first asked for. A GPU batch takes no more once it has drawn."""
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, world: BaseEnv, entities: Mapping[int, list[sapien.Entity]], lenses: Mapping[str, Lens]) -> None:
+        """`entities` are those of the first scene, under each value of a frame's "parts"."""
+        self._world, self._lenses = world, lenses
         self._optics: dict[tuple[str, int], Optics] = {}
         # Every scene of a batch is built in the same order, and so has the same ids.
         self._part_of = torch.zeros(2**15, dtype=torch.uint8, device=world.device)
-        for part, entities in entities_by_part(world, 0).items():
-            self._part_of[[entity.per_scene_id for entity in entities]] = int(part)
+        for part, members in entities.items():
+            self._part_of[[entity.per_scene_id for entity in members]] = int(part)
 
     def capture(self, names: Sequence[str], size: int, channels: Collection[str]) -> Frame:
         """Fresh tensors, each (scenes, cameras, size, size, ...)."""
@@ -73,16 +84,13 @@ class Cameras:
             return
         self._optics[name, size], camera = optics, self.camera(name, size)
         camera.camera.set_fovy(np.radians(optics.field_of_view(np.degrees(camera.config.fov))))
-        if name == SCENE_CAMERA:
-            camera.camera.set_local_pose(shapes.moved(SCENE_POSE.sp, optics.camera_turn, optics.camera_offset))
+        if not (lens := self._lenses[name]).carried:
+            camera.camera.set_local_pose(lens.moved(optics))
 
     def camera(self, name: str, size: int) -> Camera:
         scene, uid = self._world.scene, f"{name}-{size}"
         if uid not in scene.sensors:
-            wrist = self._world.agent.robot.links_map["camera_link"]
-            pose, fovy, mount = (
-                (SCENE_POSE, SCENE_FOVY, None) if name == SCENE_CAMERA else (sapien.Pose(), _WRIST_FOVY, wrist)
-            )
-            config = CameraConfig(uid, pose, size, size, fovy, _NEAR, _FAR, mount=mount, shader_config=shader())
+            pose, fovy, mount, _, near, far = self._lenses[name]
+            config = CameraConfig(uid, pose, size, size, fovy, near, far, mount=mount, shader_config=shader())
             scene.sensors[uid] = Camera(config, scene)
         return scene.sensors[uid]

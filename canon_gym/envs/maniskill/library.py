@@ -1,6 +1,8 @@
 """Use ManiSkill without letting it print, prompt or draw from the user's random streams."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,11 +33,24 @@ def check(device: str = "cpu") -> str:
     return vulkan.driver(device)
 
 
-def make_world(num_envs: int = 1, device: str = "cpu", props: tuple = ()) -> "World":
+@contextmanager
+def contained_maniskill(device: str = "cpu") -> Iterator[None]:
     check(device)
     with warnings.catch_warnings(), global_streams_kept():
         warnings.simplefilter("ignore")  # Advice on optional packages, and deprecations within ManiSkill.
         require("mani_skill", "maniskill")
+        yield
+
+
+@contextmanager
+def quiet_steps() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "__array_wrap__")  # ManiSkill passes a tensor to NumPy at every step.
+        yield
+
+
+def make_world(num_envs: int = 1, device: str = "cpu", props: tuple = ()) -> "World":
+    with contained_maniskill(device):
         from canon_gym.envs.maniskill.world import World
 
         if device == "cuda":

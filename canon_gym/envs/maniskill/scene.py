@@ -1,32 +1,30 @@
 """The look of one ManiSkill scene. Shifts change render components only, which physics never reads."""
 
+from collections.abc import Collection, Mapping, Sequence
+
 import numpy as np
 import sapien
-import torch
+from mani_skill.envs.sapien_env import BaseEnv
 from sapien.render import RenderBodyComponent
 
 from canon_gym.envs.maniskill import shapes
-from canon_gym.envs.maniskill.cameras import SCENE_FOVY, SCENE_POSE, entities_by_part
-from canon_gym.envs.maniskill.world import World
-from canon_gym.ood_variants.colours import Colour
+from canon_gym.envs.maniskill.cameras import Cameras
+from canon_gym.frames import Frame
 from canon_gym.ood_variants.look import ID_OPTICS, SURFACES, TILES, Coat, Coats, Scene, Texture
-from canon_gym.ood_variants.props import Placed, Prop, Tabletop, cover
+from canon_gym.ood_variants.props import Placed, Prop, cover
 
-_TABLE = np.array([[-0.45, -0.45], [0.45, 0.45]])
-"""The least and greatest (x, y) of the long table's middle, where distractors are near enough to matter."""
-_TO_OPENGL = np.array([[0, 0, -1, 0], [-1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
-"""A SAPIEN camera looks along its x, with z up."""
+REACH = np.array([[-0.45, -0.45], [0.45, 0.45]])
+"""The least and greatest (x, y), from the middle of the task, at which distractors are near enough to matter."""
 
 
 class ManiSkillScene(Scene):
-    """Scene `index` of `world`."""
+    """Scene `index` of `world`, with its `entities` under each value of a frame's "parts"."""
 
-    def __init__(self, world: World, index: int = 0) -> None:
+    def __init__(self, world: BaseEnv, entities: Mapping[int, list[sapien.Entity]], index: int = 0) -> None:
         super().__init__()
-        self._world, self._index = world, index
-        self._entities = entities_by_part(world, index)
+        self._world, self._index, self.entities = world, index, entities
         self._bodies = {
-            entity: body for part in self._entities.values() for entity in part if (body := shapes.body_of(entity))
+            entity: body for part in entities.values() for entity in part if (body := shapes.body_of(entity))
         }
         self._copies: dict[tuple[sapien.Entity, bool], RenderBodyComponent] = {}
         self._coats: dict[RenderBodyComponent, Coat] = {}
@@ -42,10 +40,23 @@ class ManiSkillScene(Scene):
         self.props: list[Placed] = []
         self.stock: list[Prop] = []
 
+    def capture(self, rig: Cameras, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
+        """Of a world with this scene alone."""
+        self.show_props()
+        self.light()
+        for camera in cameras:
+            rig.aim(camera, size, self.look.optics)
+
+        def draw(layer: int, coats: Coats, channels: Collection[str]) -> Frame:
+            self.dress(coats)
+            return {channel: values.numpy()[0] for channel, values in rig.capture(cameras, size, channels).items()}
+
+        return self.look.blend(draw, channels)
+
     def dress(self, coats: Coats) -> None:
         """Show these coats, and on the other surfaces their own look."""
         for surface, values in SURFACES.items():
-            for entity in (entity for value in values for entity in self._entities[value] if entity in self._bodies):
+            for entity in (entity for value in values for entity in self.entities[value] if entity in self._bodies):
                 body = self._coated(entity, surface, coats[surface]) if surface in coats else self._bodies[entity]
                 shapes.wear(entity, body)
 
@@ -71,29 +82,17 @@ class ManiSkillScene(Scene):
             for lamp, colour, pose in self._lamps:
                 lamp.color, lamp.entity.pose = colour * optics.light_gain, shapes.moved(pose, optics.light_turn)
 
-    def likeness(self) -> tuple[Colour, np.ndarray]:
-        return self._world.brick_prop.colour, self._world.brick_prop.half
+    def body(self, entity: sapien.Entity) -> RenderBodyComponent:
+        """Its own look, whatever it wears."""
+        return self._bodies.get(entity) or shapes.body_of(entity)
 
-    def tabletop(self) -> Tabletop:
-        world = self._world
-        links = [link for link in world.agent.robot.links if link._objs[self._index].entity in self._bodies]
-        brick = self._cover(world.brick._objs[self._index], world.brick.pose.raw_pose)
-        return Tabletop(
-            corners=_TABLE,
-            height=0.0,
-            camera=(SCENE_POSE.sp.to_transformation_matrix() @ _TO_OPENGL)[:3],
-            fovy=SCENE_FOVY,
-            robot=np.concatenate([self._cover(link._objs[self._index].entity, link.pose.raw_pose) for link in links]),
-            target=brick,
-            travel=brick,
-            fingertips=world.agent.tcp.pose.p[self._index].cpu().numpy(),
-        )
-
-    def _cover(self, entity: sapien.Entity, poses: torch.Tensor) -> np.ndarray:
+    def box(self, entity: sapien.Entity) -> tuple[np.ndarray, np.ndarray]:
         if entity not in self._boxes:
-            self._boxes[entity] = shapes.bounds(self._bodies[entity])
-        pose = poses[self._index].tolist()
-        return cover(*self._boxes[entity], sapien.Pose(pose[:3], pose[3:]).to_transformation_matrix()[:3])
+            self._boxes[entity] = shapes.bounds(self.body(entity))
+        return self._boxes[entity]
+
+    def balls(self, entity: sapien.Entity, pose: sapien.Pose) -> np.ndarray:
+        return cover(*self.box(entity), pose.to_transformation_matrix()[:3])
 
     def show_props(self) -> None:
         """Bring the renderer up to date with `props`. Not for a GPU batch, whose props are actors."""

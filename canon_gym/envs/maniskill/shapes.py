@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 import sapien
-from sapien.render import RenderBodyComponent, RenderMaterial, RenderShapeBox, RenderShapeTriangleMesh, RenderTexture2D
+from sapien.render import (
+    RenderBodyComponent,
+    RenderMaterial,
+    RenderShapeBox,
+    RenderShapeCapsule,
+    RenderShapeCylinder,
+    RenderShapeSphere,
+    RenderShapeTriangleMesh,
+    RenderTexture2D,
+)
 from scipy.spatial.transform import Rotation
 
 from canon_gym.ood_variants.colours import Colour
@@ -91,18 +100,40 @@ def _projected(vertices: np.ndarray, triangles: np.ndarray, normals: np.ndarray,
     return corners.reshape(-1, 3), apart, normals[triangles.ravel()], uv.reshape(-1, 2)
 
 
-def bounds(body: RenderBodyComponent) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and the half sides of its bounding box, in its entity's frame."""
+def bounds(body: RenderBodyComponent, frame: sapien.Pose | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the half sides of its bounding box, in its entity's frame, or around that `frame`."""
     points = []
     for shape in body.render_shapes:
-        pose = shape.local_pose.to_transformation_matrix()
+        pose = (shape.local_pose if frame is None else frame * shape.local_pose).to_transformation_matrix()
         points += [_vertices(shape, part) @ pose[:3, :3].T + pose[:3, 3] for part in shape.parts]
     low, high = np.concatenate(points).min(axis=0), np.concatenate(points).max(axis=0)
     return (low + high) / 2, (high - low) / 2
 
 
 def _vertices(shape: Any, part: Any) -> np.ndarray:
-    return part.vertices * (shape.half_size if isinstance(shape, RenderShapeBox) else shape.scale)
+    """SAPIEN keeps every primitive but the capsule as a unit mesh."""
+    match shape:
+        case RenderShapeBox():
+            return part.vertices * shape.half_size
+        case RenderShapeSphere():
+            return part.vertices * np.float32(shape.radius)
+        case RenderShapeCylinder():
+            return part.vertices * np.array([shape.half_length, shape.radius, shape.radius], np.float32)
+        case RenderShapeCapsule():
+            return part.vertices
+    return part.vertices * shape.scale
+
+
+def mean_colour(body: RenderBodyComponent) -> Colour:
+    """Of its largest part."""
+    parts = [(shape, part) for shape in body.render_shapes for part in shape.parts]
+    material = max(parts, key=lambda pair: np.linalg.norm(np.ptp(_vertices(*pair), axis=0)))[1].material
+    if (picture := material.base_color_texture) is None:
+        colour = np.array(material.base_color[:3]) ** (1 / _GAMMA)
+    else:
+        colour = picture.download()[..., :3].mean(axis=(0, 1)) / 255
+    red, green, blue = colour.tolist()
+    return red, green, blue
 
 
 def box_body(centre: np.ndarray, half: np.ndarray, material: RenderMaterial) -> RenderBodyComponent:

@@ -12,7 +12,6 @@ from canon_gym.envs.maniskill.library import make_world
 from canon_gym.envs.maniskill.tasks import CAMERAS
 from canon_gym.envs.simulator import GYM_ENV_TYPE, Stage
 from canon_gym.frames import Frame
-from canon_gym.ood_variants.look import Coats
 
 APPROACH_DISTANCE = 0.04
 
@@ -24,11 +23,11 @@ class GraspYCB:
 
     def __init__(self, renderer: str) -> None:
         self.world = world = make_world()
-        # These import ManiSkill, which `make_world` has now checked and loaded.
-        from canon_gym.envs.maniskill.cameras import Cameras
-        from canon_gym.envs.maniskill.scene import ManiSkillScene
+        # This imports ManiSkill, which `make_world` has now checked and loaded.
+        from canon_gym.envs.maniskill.brick_scene import BrickScene
 
-        self.rig, self.scene = Cameras(world), ManiSkillScene(world)
+        self.scene = BrickScene(world)
+        self.rig = self.scene.rig()
         self.action_space = Box(-1, 1, world.single_action_space.shape, np.float32)
         self.control_rate = world.control_freq
 
@@ -40,16 +39,7 @@ class GraspYCB:
         return bool(self.world.step(action.clip(-1, 1).astype(np.float32))[2])
 
     def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
-        self.scene.show_props()
-        self.scene.light()
-        for camera in cameras:
-            self.rig.aim(camera, size, self.scene.look.optics)
-
-        def draw(layer: int, coats: Coats, channels: Collection[str]) -> Frame:
-            self.scene.dress(coats)
-            return {channel: values.numpy()[0] for channel, values in self.rig.capture(cameras, size, channels).items()}
-
-        return self.scene.look.blend(draw, channels)
+        return self.scene.capture(self.rig, cameras, size, channels)
 
     def state(self) -> np.ndarray:
         return self.world.proprioception().numpy()[0]

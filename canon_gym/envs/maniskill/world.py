@@ -1,6 +1,5 @@
 """The task as a ManiSkill environment. Every tensor has a row per scene, on the simulation's device."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from mani_skill.utils.scene_builder.table import TableSceneBuilder
 from mani_skill.utils.structs import Actor, Pose
 
 from canon_gym.envs.maniskill import shapes
+from canon_gym.envs.maniskill.library import quiet_steps
 from canon_gym.ood_variants import ycb
 from canon_gym.ood_variants.props import Placed, Prop
 from canon_gym.seeding import Stream, stream
@@ -91,8 +91,7 @@ class World(BaseEnv):
         self.reset(options={"env_idx": torch.tensor(rows, device=self.device), "seeds": seeds})
 
     def step(self, action: Any) -> Any:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "__array_wrap__")  # ManiSkill passes a tensor to NumPy at every step.
+        with quiet_steps():
             return super().step(action)
 
     def stand(self, layouts: Sequence[Sequence[Placed]]) -> None:

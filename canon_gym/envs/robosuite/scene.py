@@ -49,11 +49,15 @@ class MujocoScene(Scene):
         renderer: str,
         assets: mujoco.MjModel,
         xml: Callable[[], str],
+        landmarks: tabletop.Landmarks = tabletop.LANDMARKS,
     ) -> None:
         super().__init__()
-        self._model, self._data, self._parts = model, data, parts
+        self._model, self._data, self._parts, self._landmarks = model, data, parts, landmarks
         self._part_of = np.concatenate([[0], parts]).astype(np.uint8)
-        self._geoms = {name: np.flatnonzero(np.isin(parts, values)).tolist() for name, values in SURFACES.items()}
+        self._geoms = {
+            name: np.setdiff1d(np.flatnonzero(np.isin(parts, values)), landmarks.objects).tolist()
+            for name, values in SURFACES.items()
+        }
         self._new_painter: Callable[[], Painter]
         if renderer == "fast":
             from canon_gym.envs.robosuite.fast import FastPainter
@@ -72,7 +76,7 @@ class MujocoScene(Scene):
         self.stock: list[Prop] = []
 
     def tabletop(self) -> Tabletop:
-        return tabletop.measure(self._model, self._data, self._parts)
+        return tabletop.measure(self._model, self._data, self._parts, self._landmarks)
 
     def likeness(self) -> tuple[Colour, np.ndarray]:
         model = self._model

@@ -1,5 +1,8 @@
 """Where a robosuite scene has room for distractors."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -7,12 +10,34 @@ from scipy.spatial.transform import Rotation
 from canon_gym.frames import TABLE, is_robot, is_target
 from canon_gym.ood_variants.props import Tabletop, cover
 
-_CAMERA, _FINGERTIPS = "agentview", "gripper0_right_grip_site"
 _SWING_STEP = 0.2
 """Radians between the poses that stand for a hinge's travel."""
 
 
-def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray) -> Tabletop:
+class Landmarks(NamedTuple):
+    camera: str = "agentview"
+    fingertips: str = "gripper0_right_grip_site"
+    objects: Sequence[int] = ()
+    """The geoms of the task's other objects. They are background in the labels, but no shift paints them."""
+
+
+LANDMARKS = Landmarks()
+
+
+def top(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The centre and half sides of the table's widest piece, if that is a box or a plane along the world's axes."""
+    geoms = np.flatnonzero(parts == TABLE)
+    turns = np.abs(data.geom_xmat[geoms].reshape(-1, 3, 3))
+    plane = model.geom_type[geoms] == mujoco.mjtGeom.mjGEOM_PLANE
+    sizes = np.where(plane[:, None], model.geom_size[geoms] * (1, 1, 0), model.geom_aabb[geoms, 3:])
+    halves = np.einsum("gij,gj->gi", turns, sizes)
+    widest = halves[:, :2].prod(axis=1).argmax()
+    flat = plane[widest] or model.geom_type[geoms[widest]] == mujoco.mjtGeom.mjGEOM_BOX
+    square = np.allclose(turns[widest], turns[widest].round(), atol=1e-3)
+    return (data.geom_xpos[geoms[widest]], halves[widest]) if flat and square else None
+
+
+def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, landmarks: Landmarks) -> Tabletop:
     """`parts` has each geom's part."""
 
     def balls(geoms: np.ndarray) -> np.ndarray:
@@ -24,17 +49,21 @@ def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray) -> Ta
     for joint in np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE):
         if (moved := is_target(parts) & (model.body_weldid[model.geom_bodyid] == model.jnt_bodyid[joint])).any():
             travel += _swing(model, data, joint, balls(moved))
-    table, camera = np.argmax(parts == TABLE), data.camera(_CAMERA)
-    centre, half = data.geom_xpos[table], model.geom_size[table]
+    found, camera = top(model, data, parts), data.camera(landmarks.camera)
+    assert found is not None  # Or else the task lacks distractors.
+    centre, half = found
+    solid = is_robot(parts) & (model.geom_contype + model.geom_conaffinity > 0)
+    solid |= (parts == TABLE) & (data.geom_xpos[:, 2] > centre[2] + half[2])  # Such as a bin's walls.
+    solid[list(landmarks.objects)] = True
     return Tabletop(
         corners=np.array([centre - half, centre + half])[:, :2],
         height=float(centre[2] + half[2]),
         camera=np.column_stack([camera.xmat.reshape(3, 3), camera.xpos]),
         fovy=np.radians(model.cam_fovy[camera.id]),
-        robot=balls(is_robot(parts) & (model.geom_contype + model.geom_conaffinity > 0)),
+        robot=balls(solid),
         target=target,
         travel=np.concatenate(travel),
-        fingertips=data.site(_FINGERTIPS).xpos.copy(),
+        fingertips=data.site(landmarks.fingertips).xpos.copy(),
     )
 
 

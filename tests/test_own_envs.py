@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import random
+import subprocess
+import sys
 from contextlib import closing
 
 import gymnasium as gym
@@ -10,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
-from support import cli, lines_of, same
+from support import ROOT, cli, lines_of, same
 
 import canon_gym
 from canon_gym.datasets.collect import collect
@@ -97,9 +99,16 @@ def test_a_seed_alone_fixes_the_episode(name):
     np.testing.assert_equal((random.getstate(), np.random.get_state()[1:3], np.random.default_rng), streams)  # noqa: NPY002
 
 
-@pytest.mark.once
-@pytest.mark.parametrize("name", ["Door", slow("Stack"), slow("PickPlaceCan")])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Door", "Stack", "PickPlaceCan"])
 def test_pictures_and_physics_are_robosuites_own(name):
+    """In a process of its own, since stock robosuite ends EGL for all of it."""
+    code = f"import test_own_envs; test_own_envs.compare_with_stock_robosuite({name!r})"
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT / "tests", capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def compare_with_stock_robosuite(name):
     task = register(name)
     with opened(task, renderer="native") as env, opened(task) as fast:
         env.reset(seed=0)

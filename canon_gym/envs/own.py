@@ -125,7 +125,7 @@ def drawing_from(seed: int, *key: int) -> Iterator[None]:
             return rng.spawn(1)[0] if seed is None and threading.get_ident() == thread else default_rng(seed)
 
         seed_global_streams(int(rng.integers(2**32)))
-        np.random.default_rng = seeded_rng  # type: ignore[assignment]
+        np.random.default_rng = seeded_rng
         try:
             yield
         finally:

@@ -83,7 +83,7 @@ class _Rewriter:
     def _pictures(
         self, batch: dict[str, Any], slots: Sequence[int], first: Any, capture: Callable[..., Sequence[Frame]]
     ) -> dict[str, np.ndarray]:
-        pictures = {}
+        pictures: dict[str, np.ndarray] = {}
         for eyes in self._groups:
             raw = [self._raw[camera] for camera in eyes.cameras]
             frame = {channel: np.stack([batch[keys[channel]] for keys in raw], axis=1) for channel in self._given}
@@ -157,12 +157,13 @@ class VectorCanonicalize(VectorWrapper):
         options |= zip(("masks", "depth", "palette", "device"), args, strict=False)
         vector: Any = env.unwrapped
         # An asynchronous vector env keeps its sub-envs in other processes; one more, never stepped, describes them.
-        example = vector.envs[0] if hasattr(vector, "envs") else vector.env_fns[0]()
+        spare = vector.env_fns[0]() if hasattr(vector, "env_fns") and not hasattr(vector, "envs") else None
+        example = vector.envs[0] if hasattr(vector, "envs") else spare or vector
         _refuse_twice(env)
         _refuse_twice(example)
         self._rewrite = _Rewriter(env.single_observation_space, example.unwrapped, view, **options)
-        if not hasattr(vector, "envs"):
-            example.close()
+        if spare:
+            spare.close()
         self.canonicalizer = self._rewrite.canonicalizer
         self.single_observation_space = self._rewrite.space
         self.observation_space = batch_space(self._rewrite.space, env.num_envs)

@@ -62,7 +62,7 @@ class OwnRobosuite(OwnSimulator):
     def begin(self, seed: int) -> None:
         for index, rng in enumerate(self._generators):
             entropy = np.random.SeedSequence(seed, spawn_key=(Stream.SCENE, 0, 0, index))
-            rng.bit_generator.state = type(rng.bit_generator)(entropy).state  # type: ignore[call-arg]
+            rng.bit_generator.state = type(rng.bit_generator)(entropy).state
         self.__dict__.pop("scene", None)
         with contained_robosuite():
             self.env.reset()

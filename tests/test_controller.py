@@ -129,5 +129,5 @@ def test_a_setting_that_we_lack_is_refused(settings, message):
 
 
 def test_other_simulators_take_no_settings():
-    with pytest.raises(InputError, match="not a robosuite task"):
+    with pytest.raises(InputError, match="not a built-in robosuite task"):
         TaskEnv(TASKS["CanonGraspYCB"], controller={"kp": 9})

@@ -12,12 +12,15 @@ from canon_gym import Canonicalizer
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
 from canon_gym.evaluation.perception import depth_errors, score_perception
+from canon_gym.files import BUNDLED
 from canon_gym.frames import stack
+from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.loop import Budget
-from canon_gym.perception.augment import _repaint
+from canon_gym.learning.runtime import seeded
+from canon_gym.perception.augment import augment, repaint
 from canon_gym.perception.examples import gather
 from canon_gym.perception.losses import mask_loss, silog
-from canon_gym.perception.network import labels_from, masks_of
+from canon_gym.perception.network import UNet, labels_from, masks_of
 from canon_gym.perception.scores import iou, overlaps
 from canon_gym.perception.train import train_segmenter
 
@@ -94,18 +97,48 @@ def test_losses_and_iou_on_known_values():
 
 def test_repainting_leaves_no_fringe_of_the_old_colour():
     """A red square on white, its edge half covered. What is repainted must not depend on the red."""
-    share = torch.zeros(64, 1, 12, 12)
-    share[..., 3:9, 3:9], share[..., 4:8, 4:8] = 0.5, 1
-    coverage = torch.cat([0 * share, 0 * share, share, 1 - share], dim=1)
+    share = np.zeros((64, 12, 12))
+    share[:, 3:9, 3:9], share[:, 4:8, 4:8] = 0.4, 1
+    coverage = (255 * np.stack([0 * share, 0 * share, share, 1 - share], axis=1)).round().astype(np.uint8)
 
     def repainted(colour):
-        torch.manual_seed(0)
-        return _repaint(share * torch.tensor(colour)[:, None, None] + (1 - share), coverage)
+        images = (share[..., None] * colour + 255 * (1 - share[..., None])).round().astype(np.uint8)
+        return repaint(images, coverage, np.random.default_rng(0)).astype(int)
 
-    red, green = repainted([0.8, 0, 0]), repainted([0, 0.8, 0])
-    changed = (red[:, :, 5, 5] - green[:, :, 5, 5]).abs().amax(dim=1) < 1e-3
-    assert changed.float().mean() > 0.6
-    assert (red - green)[changed].abs().max() < 0.02
+    red, green = repainted([200, 0, 0]), repainted([0, 200, 0])
+    changed = (red[:, 5, 5] == green[:, 5, 5]).all(axis=1)
+    assert 0.6 < changed.mean() < 1
+    assert np.abs(red - green)[changed].max() <= 5
+
+
+@given(st.integers(0, 1000), st.integers(1, 20), st.integers(1, 20))
+def test_augmentation_takes_any_size_and_follows_torchs_stream(seed, height, width):
+    rng = np.random.default_rng(seed)
+    images = rng.integers(0, 256, (3, height, width, 3), np.uint8)
+    coverage = np.eye(4, dtype=np.uint8)[rng.integers(4, size=(3, height, width))].transpose(0, 3, 1, 2) * 255
+    before, results = images.copy(), []
+    for _ in range(2):
+        with seeded(seed):
+            results.append(augment(images, coverage))
+    assert (results[0].shape, results[0].dtype) == (images.shape, np.uint8)
+    assert np.array_equal(*results)
+    assert np.array_equal(images, before)
+
+
+def test_norms_that_are_added_to_trained_weights_change_nothing():
+    network = Checkpoint.open(BUNDLED / "lift" / "segmenter", "segmenter").restore(UNet())
+    pictures = torch.rand(8, 3, 84, 84, generator=torch.Generator().manual_seed(0))
+    before = network(pictures)
+    network.add_norms(pictures)
+    torch.testing.assert_close(network.train()(pictures), before, atol=0.1, rtol=0.01)
+
+
+@pytest.mark.once
+def test_distractors_are_background_and_come_in_the_share_asked_for():
+    plain, busy = (gather(LIFT, ["agentview"], 32, None, 1, 0, clutter) for clutter in (0, 0.5))
+    differs = (plain["image"] != busy["image"]).any(axis=(1, 2, 3))
+    assert 0.2 < differs.mean() < 0.8
+    assert np.isin(busy["labels"][busy["labels"] != plain["labels"]], [0]).all()
 
 
 def test_training_frames_are_unshifted_and_their_coverage_adds_up():
@@ -118,7 +151,9 @@ def test_training_frames_are_unshifted_and_their_coverage_adds_up():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_trained_segmenter_learns_and_knows_its_camera(tmp_path, make, device):
-    train_segmenter(LIFT, tmp_path / "s", cameras=["frontview"], frames=24, budget=Budget(300, 2, 6e-3), device=device)
+    train_segmenter(
+        LIFT, tmp_path / "s", cameras=["frontview"], frames=24, clutter=0, budget=Budget(120, 2, 6e-3), device=device
+    )
     env = make(cameras=["frontview"], masks=tmp_path / "s")
     shown = env.reset(seed=0)[0]["frontview_image"][..., 2] > 0
     assert iou(overlaps(shown.astype(np.uint8), env.unwrapped.capture(["labels"])["labels"][0]))["robot"] > 0.5

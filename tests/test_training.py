@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from policy_support import examples_of, unexplained
-from support import cli, same, stock_lift
+from hypothesis import given
+from hypothesis import strategies as st
+from policy_support import examples_of, predicted, unexplained
+from support import ROOT, cli, same, stock_lift
 
 from canon_gym import Canonicalizer
 from canon_gym.datasets import robomimic
@@ -21,6 +23,7 @@ from canon_gym.errors import CanonError, InputError
 from canon_gym.files import BUNDLED
 from canon_gym.learning import checkpoint, loop
 from canon_gym.learning.loop import Budget, fit
+from canon_gym.learning.muon import orthogonal
 from canon_gym.learning.runtime import seeded
 from canon_gym.learning.workspace import Workspace
 from canon_gym.policies.load import load_policy
@@ -82,7 +85,7 @@ def test_training_pictures_equal_the_live_ones(demos, make, tmp_path):
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
 def test_training_learns_the_experts_actions(demos, tmp_path, device):
     view = {"view": "s2", "masks": "sim", "depth": "sim"}
-    train_policy(demos, tmp_path / "p", **view, budget=Budget(500, 32, 2e-3), device=device)
+    train_policy(demos, tmp_path / "p", **view, budget=Budget(300, 32, 8e-3), device=device)
     policy = load_policy(tmp_path / "p", "CanonLift", device)
     assert policy.inputs | {"cameras": 0} == {**view, "cameras": 0, "image_size": 32, "renderer": "fast"}
     assert unexplained(policy, examples_of(demos, tmp_path, **view)) < 0.3
@@ -100,7 +103,8 @@ def test_a_stopped_training_resumes_to_the_same_weights(tmp_path, monkeypatch, m
         with seeded(0):
             network, calls = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4)), []
             network.to(memory_format=torch.channels_last)
-            final = fit(network, loss, Budget(12, 4, 0.1), "", ema=0.9 * mixed, mixed_precision=mixed, resume=path)
+            options = {"ema": 0.9, "mixed_precision": True} if mixed else {"orthogonal": [network[0].weight]}
+            final = fit(network, loss, Budget(12, 4, 0.1), "", resume=path, **options)
         return final, network.state_dict(), len(calls)
 
     def cut_short(tensors, path):
@@ -120,6 +124,34 @@ def test_a_stopped_training_resumes_to_the_same_weights(tmp_path, monkeypatch, m
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match=f"{path} is damaged"):
         train(path)
+
+
+@given(st.integers(0, 100), st.integers(1, 12), st.integers(1, 12))
+def test_an_orthogonal_step_keeps_the_directions_and_evens_their_sizes(seed, rows, columns):
+    generator = torch.Generator().manual_seed(seed)
+    left, _, right = torch.linalg.svd(torch.randn(rows, columns, generator=generator), full_matrices=False)
+    sizes = 50 * (0.1 + torch.rand(len(right), generator=generator))
+    after = left.T @ orthogonal(left * sizes @ right) @ right.T
+    torch.testing.assert_close(after, after.diag().diag(), atol=1e-3, rtol=0)
+    assert 0.6 < after.diag().min() <= after.diag().max() < 1.3
+
+
+def test_a_checkpoint_of_0_2_0_acts_as_it_did():
+    policy = load_policy(ROOT / "tests" / "data" / "policy-0.2.0", "CanonLift")
+    picture = np.random.default_rng(0).integers(0, 256, (1, 84, 84, 3), np.uint8)
+    batch = {"state": np.array([[0, 0, 0.9, 1, 0, 0, 0, 0.05]])} | {
+        f"{c}_image": picture for c in policy.inputs["cameras"]
+    }
+    recorded = [0.13461, 0.09016, -0.07255, -0.00096, 0.01727, -0.04282, -0.02861]
+    np.testing.assert_allclose(policy.predict(batch, [Turn(0, 0, 0, "")])[0][0], recorded, atol=2e-5)
+
+
+def test_an_image_only_policy_ignores_the_state(demos, tmp_path):
+    train_policy(demos, tmp_path / "p", view="rgb", settings={"image_only": True}, budget=TINY)
+    policy, examples = load_policy(tmp_path / "p"), examples_of(demos, tmp_path, view="rgb")
+    before = predicted(policy, examples, [0])
+    examples.states += 1
+    assert np.array_equal(before, predicted(policy, examples, [0]))
 
 
 def test_the_moving_average_trails_the_weights_and_frozen_ones_stay():
@@ -280,7 +312,7 @@ def test_a_damaged_checkpoint_is_refused_by_name(tmp_path, damage, message):
         tensors = safetensors.torch.load(weights.read_bytes())
         safetensors.torch.save_file({k: v for k, v in tensors.items() if k != "action_scale.mean"}, weights)
     else:
-        config.write_text(config.read_text().replace('"format": 1', '"format": 99') if damage == "newer" else "")
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"format": 99}) if damage == "newer" else "")
     with pytest.raises(InputError, match=f"(?s){folder}.*{message}"):
         load_policy(folder, "CanonLift")
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from canon_gym.cli import data, evaluate, inspect, learn, perceive
+from canon_gym.cli import data, evaluate, inspect, learn, perceive, reproduce
 from canon_gym.errors import CanonError, InputError
 
 app = typer.Typer(
@@ -55,6 +55,7 @@ app.command()(perceive.score)
 app.command("eval")(evaluate.evaluate)
 app.command()(evaluate.report)
 app.command()(evaluate.serve)
+app.command()(reproduce.reproduce)
 
 
 def main() -> None:

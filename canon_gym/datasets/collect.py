@@ -66,11 +66,12 @@ def collect(
         origin = {"recording": recordings[index]} if stored else {}
         rng = stream(scene, Stream.EXPLORATION)
         deviation, steps = noise * rng.random(), []
+        limits = (-1, 1) if env.robosuite else (env.action_space.low, env.action_space.high)
         observation, _ = env.reset(seed=scene, options={"shifts": look, **origin})
         for _ in range(task.horizon):
             delta = env.expert_delta()
             intended = env.from_delta(delta).astype(np.float32)
-            action = env.from_delta(np.clip(delta + deviation * rng.standard_normal(delta.shape), -1, 1))
+            action = env.from_delta(np.clip(delta + deviation * rng.standard_normal(delta.shape), *limits))
             step = rows.row(env, observation)
             step |= {"states": env.simulator.snapshot(), "actions": action, "expert_actions": intended}
             observation, reward, success, _, _ = env.step(action)

@@ -37,7 +37,7 @@ def camera_names(task: Task, cameras: str | Sequence[str] | None) -> tuple[str, 
 def controller_changes(task: Task, controller: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """These settings over the task's own, as far as they differ from robosuite's default or from the task's."""
     if controller and not task.in_robosuite:
-        raise InputError(f"{task.name} is not a robosuite task, so it takes no controller settings.")
+        raise InputError(f"{task.name} is not a built-in robosuite task, so it takes no controller settings.")
     return read_control(controller, task.control).changes(task.control)
 
 

@@ -68,10 +68,10 @@ def factor_sheet(env: TaskEnv, seed: int = 0) -> Image.Image:
 
 
 def _approach(env: TaskEnv, seed: int) -> list[np.ndarray]:
-    """The expert's first actions."""
+    """The expert's first actions, if there is one."""
     env.reset(seed=seed)
     actions: list[np.ndarray] = []
-    while len(actions) < env.task.horizon and env.simulator.progress() < 0.3:
+    while env.task.has_expert and len(actions) < env.task.horizon and env.simulator.progress() < 0.3:
         actions.append(env.expert_action())
         env.step(actions[-1])
     return actions

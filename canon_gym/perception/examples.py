@@ -61,7 +61,7 @@ def _episode(env: TaskEnv, seed: int, clutter: float) -> Frame:
                 rearrange(env.simulator.scene, clutter, stream(seed, Stream.SHIFT, step))
             frames.append(_frame(env))
         drift = 0.9 * drift + np.sqrt(1 - 0.9**2) * rng.standard_normal(drift.shape)
-        aimless = done or wander_from <= step < wander_from + steps // 2
+        aimless = done or not env.task.has_expert or wander_from <= step < wander_from + steps // 2
         done |= env.step(env.from_delta(0.6 * drift if aimless else env.expert_delta() + clumsiness * drift))[2]
     return {channel: np.concatenate([frame[channel] for frame in frames]) for channel in frames[0]}
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import mujoco
 import numpy as np
@@ -46,7 +46,7 @@ class _Uploads:
         return model.material(name).id
 
 
-_uploads = cache(_Uploads)
+_uploads = lru_cache(maxsize=8)(_Uploads)
 
 
 @lru_cache(maxsize=4)

@@ -14,6 +14,7 @@ from canon_gym.envs.robosuite.control import Control
 from canon_gym.envs.robosuite.controller import PandaController
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.robosuite.model_file import ModelFile
+from canon_gym.envs.robosuite.parts import contact_stage, finger_pads, geoms_under, robot_parts
 from canon_gym.envs.robosuite.scene import MujocoScene
 from canon_gym.envs.simulator import ROBOSUITE_ENV_TYPE, Stage
 from canon_gym.frames import TABLE, Frame, Label
@@ -66,22 +67,16 @@ class PandaTask(ABC):
         gripper = robot.gripper["right"]
         self._arm = [model.joint(name).qposadr[0] for name in robot.robot_model.arm_joints]
         self._fingers = [model.joint(name).qposadr[0] for name in gripper.joints]
-        self._pads = [model.geom(gripper.important_geoms[f"{side}_fingerpad"][0]).id for side in ("left", "right")]
+        self._pads = finger_pads(model, gripper)
         self._wrist = data.body(robot.robot_model.eef_name["right"]).xquat
         self.hand = data.site(gripper.important_sites["grip_site"])
 
-        self._parts = np.zeros(model.ngeom, np.uint8)
+        self._parts = robot_parts(model, [robot])
         self._parts[model.geom("table_visual").id] = TABLE
-        for body, label in [
-            (robot.robot_model.root_body, Label.ARM),
-            (robot.robot_model.base.root_body, Label.BACKGROUND),
-            (gripper.root_body, Label.GRIPPER),
-            (self.target_body, Label.TARGET),
-        ]:
-            self._parts[_geoms_under(model, body)] = label
+        self._parts[geoms_under(model, self.target_body)] = Label.TARGET
         self._twins = np.zeros(model.ngeom, bool)
         for body in self.twin_bodies:
-            self._twins |= _geoms_under(model, body)
+            self._twins |= geoms_under(model, body)
         painted = np.where(self._twins, np.uint8(Label.TARGET), self._parts)
         self.scene = MujocoScene(model, data, painted, renderer, template.sim.model._model, template.model.get_xml)
 
@@ -158,12 +153,7 @@ class PandaTask(ABC):
         return {}
 
     def contact(self) -> Stage:
-        """`GRASPED` if both finger pads touch the target, `TOUCHED` if any of the gripper does."""
-        pairs = self.data.contact.geom
-        touching = pairs[:, ::-1][self._parts[pairs] == Label.TARGET].tolist()
-        if all(pad in touching for pad in self._pads):
-            return Stage.GRASPED
-        return Stage.TOUCHED if Label.GRIPPER in self._parts[touching].tolist() else Stage.NONE
+        return contact_stage(self.data, self._parts, self._pads)
 
     def snapshot(self) -> np.ndarray:
         return np.concatenate([[self.data.time], self.data.qpos, self.data.qvel])
@@ -193,10 +183,3 @@ class PandaTask(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Nothing is held but memory."""
-
-
-def _geoms_under(model: mujoco.MjModel, root: str) -> np.ndarray:
-    inside = np.arange(model.nbody) == model.body(root).id
-    for body in range(1, model.nbody):  # Parents come before their children.
-        inside[body] |= inside[model.body_parentid[body]]
-    return inside[model.geom_bodyid]

@@ -1,5 +1,6 @@
 """What is known of a task without loading its simulator."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -79,8 +80,10 @@ class Task:
     def versions(self) -> dict[str, str]:
         from importlib.metadata import distributions
 
-        names = ("canon_gym", "gymnasium", "numpy", "torch", *self.packages)
-        return {name: next((found.version for found in distributions(name=name)), "unknown") for name in names}
+        names = ("gymnasium", "numpy", "torch", *self.packages)
+        others = {name: next((found.version for found in distributions(name=name)), "unknown") for name in names}
+        # An editable install's metadata keeps the version that it was made at.
+        return {"canon_gym": sys.modules["canon_gym"].__version__, **others}
 
 
 def _factor_of(shift: Shift) -> str | None:

@@ -4,7 +4,7 @@ Triangles stay in homogeneous pixel coordinates (x * depth, y * depth, depth). T
 where a corner is behind the camera, so clipping at the near plane is a test on each sample's depth.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,13 @@ MAX_INSTANCES = 2 ** (31 - TRIANGLE_BITS) - 1
 _SUBPIXELS = 256
 """Corners are rounded to a grid this many times finer than the pixels."""
 _MARGIN = 1e-3 + 0.5 / _SUBPIXELS
+TILE = 8
+"""The side of the squares by which hidden triangles are found, in pixels."""
+_LONG_SPAN = 16
+"""From this many pixels on, SIMD pays."""
+
+Window: TypeAlias = tuple[int, int, int, int]
+"""Left, right, top and bottom, as slices take them."""
 
 # Rows of the per-cluster scratch array, after the nine corner coordinates.
 _LEFT, _RIGHT, _TOP, _BOTTOM, _SAMPLES = range(9, 14)
@@ -35,38 +42,78 @@ def rasterize(
     meshes: np.ndarray,
     to_pixels: np.ndarray,
     instances: np.ndarray,
+    on_top: bool,
     samples: np.ndarray,
     near: float,
+    window: Window,
     nearness: np.ndarray,
     hits: np.ndarray,
     scratch: np.ndarray,
+    tiles: np.ndarray,
 ) -> None:
     """Draw `instances` into `nearness` (1 / depth) and `hits`, both (samples, H, W).
 
     `meshes[i]` is instance i's mesh and `to_pixels[i]` its (3, 4) projection. `samples` is (samples, 2):
-    places within a pixel.
+    places within a pixel. Only the pixels in `window` are drawn. At equal depth the higher hit wins, so the order
+    changes nothing but the speed: near things should come first. With `on_top`, the later one wins instead.
+    `tiles` is scratch, of shape (H / TILE, W).
     """
-    _, height, width = hits.shape
+    filled, surveyed = 0, False
+    left, right, top, bottom = window
     for instance in instances:
         matrix = to_pixels[instance]
         x, y, z, shift = vector(matrix[0]), vector(matrix[1]), vector(matrix[2]), vector(matrix[:, 3])
         eye = scale(mix(edges(x, y, z), shift), 1 / dot(x, cross(y, z)))
         frustum = (
             _plane(z, shift[2] - near),
-            _plane(x, shift[0]),
-            _plane(y, shift[1]),
-            _plane(subtract(scale(z, width), x), shift[2] * width - shift[0]),
-            _plane(subtract(scale(z, height), y), shift[2] * height - shift[1]),
+            _plane(subtract(x, scale(z, left)), shift[0] - shift[2] * left),
+            _plane(subtract(y, scale(z, top)), shift[1] - shift[2] * top),
+            _plane(subtract(scale(z, right), x), shift[2] * right - shift[0]),
+            _plane(subtract(scale(z, bottom), y), shift[2] * bottom - shift[1]),
         )
         first = geometry.starts[meshes[instance]]
         for cluster in range(first, geometry.starts[meshes[instance] + 1]):
             if _unseen(geometry.bounds[cluster], frustum, eye):
                 continue
-            _project(geometry.corners[cluster], matrix, samples, near, width, height, scratch)
+            _project(geometry.corners[cluster], matrix, samples, near, window, scratch)
             for lane in range(CLUSTER):
-                if scratch[_SAMPLES, lane] != 0:
+                if scratch[_SAMPLES, lane] != 0 and not (surveyed and _hidden(scratch[:, lane], tiles)):
                     hit = ((instance + 1) << TRIANGLE_BITS) + (cluster - first) * CLUSTER + lane
-                    _fill(scratch[:, lane], hit, samples, near, nearness, hits)
+                    claim = np.int32(hit), np.int32(2**31 - 1 if on_top else hit), np.float32(1 / near)
+                    filled += _fill(scratch[:, lane], claim, samples, near, nearness, hits)
+        if 4 * filled > hits.size:  # Enough is newly covered to hide much of what follows.
+            _survey(nearness, tiles)
+            filled, surveyed = 0, True
+
+
+@kernel
+def _survey(nearness: np.ndarray, tiles: np.ndarray) -> None:
+    """Put the nearness of each tile's farthest sample into the first columns of `tiles`."""
+    planes, height, width = nearness.shape
+    for top in range(0, height, TILE):
+        least = tiles[top // TILE]
+        for column in range(width):
+            least[column] = np.inf
+        for plane in range(planes):
+            for row in range(top, min(top + TILE, height)):
+                values = nearness[plane, row]
+                for column in range(width):
+                    least[column] = _smaller(least[column], values[column])
+        for column in range(width):
+            least[column // TILE] = _smaller(least[column], least[column // TILE] if column % TILE else np.inf)
+
+
+@inline
+def _hidden(triangle: np.ndarray, tiles: np.ndarray) -> bool:
+    """Whether every tile that a triangle may touch is covered by something well in front of it."""
+    depth = _smaller(_smaller(triangle[2], triangle[5]), triangle[8])
+    last_row = min(int(triangle[_BOTTOM]) // TILE, tiles.shape[0] - 1)
+    last_column = min(int(triangle[_RIGHT]), tiles.shape[1] - 1) // TILE
+    for row in range(int(triangle[_TOP]) // TILE, last_row + 1):
+        for column in range(int(triangle[_LEFT]) // TILE, last_column + 1):
+            if not tiles[np.uint64(row), np.uint64(column)] * depth > 1.01:
+                return False
+    return True
 
 
 @inline
@@ -94,8 +141,7 @@ def _project(
     matrix: np.ndarray,
     samples: np.ndarray,
     near: float,
-    width: int,
-    height: int,
+    window: Window,
     out: Any,
 ) -> None:
     """Transform a cluster and bound its triangles, in loops without branches that compile to SIMD.
@@ -110,14 +156,14 @@ def _project(
             xs, ys, zs, result = corners[row], corners[row + 1], corners[row + 2], out[row + axis]
             for i in range(lanes):
                 result[i] = mx * xs[i] + my * ys[i] + mz * zs[i] + shift
-    for axis, limit in ((0, f(width)), (1, f(height))):
+    for axis, start, limit in ((0, f(window[0]), f(window[1])), (1, f(window[2]), f(window[3]))):
         a, b, c, az, bz, cz = out[axis], out[3 + axis], out[6 + axis], out[2], out[5], out[8]
         low, high = out[_LEFT + 2 * axis], out[_RIGHT + 2 * axis]
         for i in range(lanes):
             pa, pb, pc = a[i] / az[i], b[i] / bz[i], c[i] / cz[i]
             # A corner behind the camera has no place in the picture: the edges alone bound that triangle.
             ahead = (az[i] > 0) & (bz[i] > 0) & (cz[i] > 0)
-            low[i] = _larger(_smaller(_smaller(pa, pb), pc) - f(_MARGIN), f(0)) if ahead else f(0)
+            low[i] = _larger(_smaller(_smaller(pa, pb), pc) - f(_MARGIN), start) if ahead else start
             high[i] = _smaller(_larger(_larger(pa, pb), pc) + f(_MARGIN), limit) if ahead else limit
     left, right, top, bottom, covered = out[_LEFT], out[_RIGHT], out[_TOP], out[_BOTTOM], out[_SAMPLES]
     for i in range(lanes):
@@ -164,17 +210,17 @@ def _snapped(corner: Vector, near: float) -> Vector:
 
 @inline
 def _fill(
-    triangle: np.ndarray, hit: int, samples: np.ndarray, near: float, nearness: np.ndarray, hits: np.ndarray
-) -> None:
+    triangle: np.ndarray, claim: Any, samples: np.ndarray, near: float, nearness: np.ndarray, hits: np.ndarray
+) -> int:
+    """Return the number of samples tested. `claim` is as `_test` takes it."""
     corner = _snapped(vector(triangle), near)
     sides = edges(corner, _snapped(vector(triangle, 3), near), _snapped(vector(triangle, 6), near))
     volume = dot(corner, sides[0])
     if not volume > 0:
-        return
+        return 0
     slope = scale(add(add(sides[0], sides[1]), sides[2]), 1 / volume)
     a, b, c = _limits(sides[0]), _limits(sides[1]), _limits(sides[2])
-    nearest = np.float32(1 / near)
-    covered = int(triangle[_SAMPLES])
+    covered, tested = int(triangle[_SAMPLES]), 0
     for sample in range(len(samples)):
         if not covered >> sample & 1:
             continue
@@ -190,8 +236,41 @@ def _fill(
                 continue
             base = slope[0] * dx + slope[1] * y + slope[2]
             column, end, plane, line = np.int64(start), np.int64(stop), np.uint64(sample), np.uint64(row)
+            depths, owners = nearness[plane, line], hits[plane, line]
+            tested += end - column
+            if end - column >= _LONG_SPAN:
+                for i in range(end - column):
+                    _test(depths, owners, column + i, base, slope[0], claim)
+                continue
             while column < end:
-                value, at = np.float32(base + slope[0] * column), (plane, line, np.uint64(column))
-                if (value >= nearness[at]) & (value <= nearest):
-                    nearness[at], hits[at] = value, hit
+                _test(depths, owners, column, base, slope[0], claim)
                 column += 1
+    return tested
+
+
+@inline
+def _test(depths: np.ndarray, owners: np.ndarray, column: int, base: float, slope: float, claim: Any) -> None:
+    """The depth test, without a branch. `claim` is the hit, the highest that it beats in a tie, and the near plane."""
+    hit, beats, nearest = claim
+    value, at = np.float32(base + slope * np.int32(column)), np.uint64(column)
+    depth, owner = depths[at], owners[at]
+    wins = (value >= depth) & ((value != depth) | (owner <= beats)) & (value <= nearest)
+    depths[at], owners[at] = value if wins else depth, hit if wins else owner
+
+
+@kernel
+def identify(hits: np.ndarray, instances: np.ndarray, shown: np.ndarray) -> None:
+    """For (H, W) hits, write 1 + the instance of each, and set `shown` at each such number."""
+    for row in range(hits.shape[0]):
+        for column in range(hits.shape[1]):
+            instances[row, column] = instance = hits[row, column] >> TRIANGLE_BITS
+            shown[np.uint64(instance)] = True
+
+
+@kernel
+def cover(hits: np.ndarray, instance: int, out: np.ndarray) -> None:
+    """Set the pixels of `out` in which a sample hits the instance."""
+    for sample in range(hits.shape[0]):
+        for row in range(hits.shape[1]):
+            for column in range(hits.shape[2]):
+                out[row, column] |= hits[sample, row, column] >> TRIANGLE_BITS == instance + 1

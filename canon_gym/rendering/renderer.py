@@ -1,17 +1,19 @@
 """One camera's pass over a scene. What stands still under a still camera is drawn once."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from canon_gym.rendering.geometry import Geometry
-from canon_gym.rendering.raster import SCRATCH_SHAPE, TRIANGLE_BITS, rasterize
-from canon_gym.rendering.shading import SAMPLES, Surfaces, shade
+from canon_gym.rendering.raster import SCRATCH_SHAPE, TILE, Window, cover, identify, rasterize
+from canon_gym.rendering.shading import PREPARED, RUN, SAMPLES, Surfaces, shade
 from canon_gym.rendering.textures import Textures
 
 _CENTRE = ((0.5, 0.5),)
-_NO_REFLECTION = np.zeros((0, 0, 3), np.uint8)
+_NO_REFLECTION = np.zeros((2, 2, 3), np.uint8)[:, ::-1]
+"""Never read. It is strided as a reflection is, so that one compiled kernel serves both."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,14 @@ class Stage:
     """A still plane that shows the other still instances, their colours times `reflectance`."""
     reflectance: float = 0.0
 
+    @cached_property
+    def still_look(self) -> tuple:
+        """Equal between stages whose still instances look alike, while both hold their geometry and textures."""
+        rows = (self.still, self.meshes[self.still], self.scales[self.still], self.materials[self.still])
+        arrays = (*rows, self.textures.levels, self.textures.extra)
+        shared = id(self.geometry), id(self.textures.texels)
+        return *shared, self.sky, self.mirror, self.reflectance, *(array.tobytes() for array in arrays)
+
 
 class Camera(NamedTuple):
     """A pinhole that looks along its -z, with y up."""
@@ -51,6 +61,15 @@ class Picture(NamedTuple):
     """(H, W): 1 + the instance at each pixel's centre (without `centres`, at one of its samples); 0 is sky."""
     nearness: np.ndarray
     """(H, W) float32: 1 / depth, at the same place."""
+    shown: np.ndarray
+    """Whether each number from 0 on is among `instances`."""
+
+
+class _Buffers(NamedTuple):
+    nearness: np.ndarray
+    hits: np.ndarray
+    rgb: np.ndarray
+    reflection: np.ndarray = _NO_REFLECTION
 
 
 class Renderer:
@@ -59,43 +78,62 @@ class Renderer:
     def __init__(self, size: int, colour: bool, centres: bool) -> None:
         self._size, self._colour = size, colour
         self._samples = np.array(SAMPLES * colour + _CENTRE * centres)
-        self._scratch = np.zeros(SCRATCH_SHAPE, np.float32)
+        self._scratch = np.zeros(SCRATCH_SHAPE, np.float32), np.zeros((-(-size // TILE), size), np.float32)
+        self._stage: Stage | None = None
         self._drawn_from: tuple = ()
-        self._backdrop: list[np.ndarray] = []
-        self._reflection = _NO_REFLECTION
+        self._backdrop: _Buffers | None = None
 
     def __call__(self, stage: Stage, poses: np.ndarray, camera: Camera, lights: np.ndarray) -> Picture:
         """`poses` is (instances, 3, 4), and `lights` is as in `shading.Surfaces`."""
         seen = self._surfaces(stage, poses, camera, lights)
-        stale = np.ones(len(poses) + 1, bool)
 
-        def draw(buffers: list[np.ndarray], instances: np.ndarray) -> list[np.ndarray]:
-            nearness, hits, rgb = buffers
-            rasterize(
-                stage.geometry, stage.meshes, seen.to_pixels, instances, self._samples, camera.near,
-                nearness, hits, self._scratch,
-            )  # fmt: skip
+        def afresh(moving: np.ndarray) -> _Buffers:
+            buffers = self._blank(camera)
+            self._rasterize(stage, seen, camera, stage.still, False, buffers)
+            self._rasterize(stage, seen, camera, moving, True, buffers)
             if self._colour:
-                if stage.mirror >= 0 and not self._reflection.size and _shows(hits, stage.mirror):
-                    self._reflection = self._reflect(stage, poses, camera, lights)
-                shade(stage.geometry, stage.textures, seen, self._reflection, hits, stale, rgb)
+                buffers = buffers._replace(reflection=self._reflect(stage, poses, camera, lights, buffers.hits))
+                self._shade(stage, seen, np.ones(len(poses) + 1, bool), buffers)
             return buffers
 
-        now = (
-            stage,
-            camera[2:],
-            seen.to_pixels[stage.still].tobytes(),
-            seen.rays.tobytes(),
-            lights.tobytes(),
-        )
+        now = (stage.still_look, camera[2:], *(a.tobytes() for a in (seen.to_pixels[stage.still], seen.rays, lights)))
         if now != self._drawn_from:
-            self._drawn_from, self._backdrop, self._reflection = now, [], _NO_REFLECTION
-            nearness, hits, rgb = draw(self._blank(camera), np.concatenate([stage.still, stage.moving]))
+            self._drawn_from, self._backdrop, self._stage = now, None, None
+        if stage is not self._stage:
+            # A backdrop may round a pixel the other way, so a scene's first frame never uses an earlier scene's.
+            self._stage, buffers = stage, afresh(stage.moving)
         else:
-            self._backdrop = self._backdrop or draw(self._blank(camera), stage.still)
-            stale[0] = stale[stage.still + 1] = False
-            nearness, hits, rgb = draw([buffer.copy() for buffer in self._backdrop], stage.moving)
-        return Picture(rgb, hits[-1] >> TRIANGLE_BITS, nearness[-1])
+            self._backdrop = self._backdrop or afresh(stage.moving[:0])
+            buffers = _Buffers(*(buffer.copy() for buffer in self._backdrop[:3]), self._backdrop.reflection)
+            self._rasterize(stage, seen, camera, stage.moving, True, buffers)
+            if self._colour:
+                stale = np.zeros(len(poses) + 1, bool)
+                stale[stage.moving + 1] = True
+                self._shade(stage, seen, stale, buffers)
+        instances, shown = np.empty((self._size, self._size), np.intp), np.zeros(len(poses) + 1, bool)
+        identify(buffers.hits[-1], instances, shown)
+        return Picture(buffers.rgb, instances, buffers.nearness[-1], shown)
+
+    def _rasterize(
+        self,
+        stage: Stage,
+        seen: Surfaces,
+        camera: Camera,
+        instances: np.ndarray,
+        on_top: bool,
+        buffers: _Buffers,
+        window: Window | None = None,
+    ) -> None:
+        if not on_top:
+            instances = instances[np.argsort(np.abs(seen.to_pixels[instances, 2, 3]))]
+        rasterize(
+            stage.geometry, stage.meshes, seen.to_pixels, instances, on_top, self._samples, camera.near,
+            window or (0, self._size, 0, self._size), buffers.nearness, buffers.hits, *self._scratch,
+        )  # fmt: skip
+
+    def _shade(self, stage: Stage, seen: Surfaces, stale: np.ndarray, buffers: _Buffers) -> None:
+        scratch = np.empty(4 * self._size, PREPARED), np.empty(1, RUN)
+        shade(stage.geometry, stage.textures, seen, buffers.reflection, buffers.hits, stale, *scratch, buffers.rgb)
 
     def _surfaces(self, stage: Stage, poses: np.ndarray, camera: Camera, lights: np.ndarray) -> Surfaces:
         middle = self._size / 2
@@ -110,23 +148,34 @@ class Renderer:
         instances = (stage.meshes, stage.materials, stage.scales, poses, to_pixels)
         return Surfaces(*instances, camera.position, lights, stage.sky, rays, stage.mirror)
 
-    def _blank(self, camera: Camera) -> list[np.ndarray]:
+    def _blank(self, camera: Camera) -> _Buffers:
         shape = (len(self._samples), self._size, self._size)
         rgb = np.empty((*shape[1:], 3 * self._colour), np.uint8)
-        return [np.full(shape, 1 / camera.far, np.float32), np.zeros(shape, np.int32), rgb]
+        return _Buffers(np.full(shape, 1 / camera.far, np.float32), np.zeros(shape, np.int32), rgb)
 
-    def _reflect(self, stage: Stage, poses: np.ndarray, camera: Camera, lights: np.ndarray) -> np.ndarray:
-        """The scene from the camera's mirror image. As in MuJoCo, highlights are not dimmed."""
+    def _reflect(
+        self, stage: Stage, poses: np.ndarray, camera: Camera, lights: np.ndarray, hits: np.ndarray
+    ) -> np.ndarray:
+        """The scene from the camera's mirror image, where the mirror shows. As in MuJoCo, highlights are not dimmed."""
+        needed = np.zeros(hits.shape[1:], bool)
+        if stage.mirror >= 0:
+            cover(hits, stage.mirror, needed)
+        if not needed.any():
+            return _NO_REFLECTION
+        needed = needed[:, ::-1].copy()
+        columns, rows = (np.flatnonzero(needed.any(axis)).tolist() for axis in (0, 1))
         normal, origin = poses[stage.mirror, :, 2], poses[stage.mirror, :, 3]
         flip = np.eye(3) - 2 * np.outer(normal, normal)
         position, rotation = origin + flip @ (camera.position - origin), flip @ camera.rotation * (-1, 1, 1)
         materials = stage.materials.copy()
         materials["colour"] *= stage.reflectance
         above = stage.still[(poses[stage.still, :, 3] - origin) @ normal > 0]
-        faint = replace(stage, materials=materials, still=above, moving=above[:0], sky=-1, mirror=-1)
-        picture = Renderer(self._size, True, False)(faint, poses, Camera(position, rotation, *camera[2:]), lights)
-        return picture.rgb[:, ::-1].copy()
-
-
-def _shows(hits: np.ndarray, instance: int) -> bool:
-    return bool((hits >> TRIANGLE_BITS == instance + 1).any())
+        faint = replace(stage, materials=materials, sky=-1, mirror=-1)
+        behind, mirrored = Renderer(self._size, True, False), Camera(position, rotation, *camera[2:])
+        seen, buffers = behind._surfaces(faint, poses, mirrored, lights), behind._blank(camera)
+        window = columns[0], columns[-1] + 1, rows[0], rows[-1] + 1
+        behind._rasterize(faint, seen, mirrored, above, False, buffers, window)
+        buffers.hits[:, rows[0] : rows[-1] + 1] *= needed[rows[0] : rows[-1] + 1]
+        buffers.rgb[:] = 0
+        behind._shade(faint, seen, np.arange(len(poses) + 1) > 0, buffers)
+        return buffers.rgb[:, ::-1]

@@ -82,29 +82,26 @@ def _bilinear(texels: np.ndarray, level: np.ndarray, face: int, u: float, v: flo
 def _on_face(direction: Vector, face: int) -> tuple[float, float]:
     """OpenGL's cube-map coordinates."""
     x, y, z = direction
-    if face < 2:
-        half = 0.5 / x
-        u, v = -z * half, -y * abs(half)
-    elif face < 4:
-        half = 0.5 / y
-        u, v = x * abs(half), z * half
-    else:
-        half = 0.5 / z
-        u, v = x * half, -y * abs(half)
+    half = 0.5 / (x if face < 2 else y if face < 4 else z)
+    u = -z * half if face < 2 else x * (abs(half) if face < 4 else half)
+    v = z * half if face >> 1 == 1 else -y * abs(half)
     return u + 0.5, v + 0.5
 
 
 @inline
-def sample(textures: Textures, index: int, cube: bool, at: Vector, right: Vector, below: Vector) -> Vector:
-    """The colour, 0 to 255, at a pixel whose neighbours' texture coordinates are `right` and `below`."""
-    levels, face = textures.levels[index], 0
+def locate(size: tuple[float, float], cube: bool, at: Vector, right: Vector, below: Vector) -> Any:
+    """The face, u, v and level of detail of a pixel whose neighbours' texture coordinates are `right` and `below`.
+
+    It reads no memory, so that a loop around it compiles to SIMD.
+    """
+    face = 0
     if cube:
         x, y, z = abs(at[0]), abs(at[1]), abs(at[2])
-        face = int(at[0] < 0) if x >= y and x >= z else 2 + int(at[1] < 0) if y >= z else 4 + int(at[2] < 0)
+        face = int(at[0] < 0) if (x >= y) & (x >= z) else 2 + int(at[1] < 0) if y >= z else 4 + int(at[2] < 0)
         (u, v), (u1, v1), (u2, v2) = _on_face(at, face), _on_face(right, face), _on_face(below, face)
     else:
         (u, v), (u1, v1), (u2, v2) = at[:2], right[:2], below[:2]
-    width, height = levels[0, 1], levels[0, 2]
+    width, height = size
     footprint = max(
         ((u1 - u) * width) ** 2 + ((v1 - v) * height) ** 2, ((u2 - u) * width) ** 2 + ((v2 - v) * height) ** 2
     )
@@ -112,10 +109,20 @@ def sample(textures: Textures, index: int, cube: bool, at: Vector, right: Vector
     detail = clamp((np.float64(footprint).view(np.int64) >> 45) - 1023 * 128, 0, (MAX_LEVELS - 2) * 256)
     if not cube:
         u, v = u - np.floor(u), v - np.floor(v)
-    u, v = clamp(u, 0.0, 1.0), clamp(v, 0.0, 1.0)
-    texels = textures.texels if index < textures.first_extra else textures.extra
-    texel = _bilinear(texels, levels[detail >> 8], face, u, v, not cube)
+    return face, clamp(u, 0.0, 1.0), clamp(v, 0.0, 1.0), detail
+
+
+@inline
+def sample(texels: np.ndarray, levels: np.ndarray, cube: bool, face: int, u: float, v: float, detail: int) -> int:
+    """The texel at a place that `locate` gave, for `colour_of`."""
+    texel = _bilinear(texels, levels[np.uint64(detail >> 8)], face, u, v, not cube)
     if detail & 255:
-        coarse = _bilinear(texels, levels[(detail >> 8) + 1], face, u, v, not cube)
+        coarse = _bilinear(texels, levels[np.uint64((detail >> 8) + 1)], face, u, v, not cube)
         texel = _blend(texel, coarse, detail & 255)
-    return float(texel & 255), float(texel >> 32), float((texel >> 16) & 255)
+    return texel
+
+
+@inline
+def colour_of(texel: int) -> Vector:
+    """From 0 to 255. AVX2 converts 32-bit integers alone."""
+    return float(np.int32(texel & 255)), float(np.int32(texel >> 32)), float(np.int32((texel >> 16) & 255))

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from functools import lru_cache
+from types import SimpleNamespace
 
 import mujoco
 import numpy as np
@@ -11,7 +12,8 @@ from canon_gym.ood_variants.props import Prop
 from canon_gym.rendering import geometry, shapes, textures
 from canon_gym.rendering.geometry import Mesh
 
-Kind = mujoco.mjtGeom
+Kind = SimpleNamespace(**{name: int(kind) for name, kind in mujoco.mjtGeom.__members__.items()})
+"""MuJoCo's kinds of geom as plain numbers. Its own enum takes microseconds to compare with NumPy's."""
 MAX_PLANE_CELLS = 100
 
 

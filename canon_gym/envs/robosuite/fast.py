@@ -64,7 +64,7 @@ class FastPainter:
             if key not in self._renderers:
                 self._renderers[key] = Renderer(size, colour, centres)
             picture = self._renderers[key](self._stage, poses, camera, self._lights(rotation))
-            if (shown := self._troubled.take(picture.instances).max()) > 0:
+            if (shown := self._troubled[picture.shown].max()) > 0:
                 _refuse(f"{model.geom(shown - 1).name!r}, which is in view and is translucent or a mirror")
             frame = {"image": picture.rgb} if colour else {}
             if centres:
@@ -109,7 +109,7 @@ class FastPainter:
         skies = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
         moving = np.pad(model.body_weldid[model.geom_bodyid[geoms]] != 0, (0, len(props)))
         # MuJoCo gives a mirror image to the first plane or box that has a reflectance, and to no other.
-        flat = np.isin(model.geom_type[geoms], (int(Kind.mjGEOM_PLANE), int(Kind.mjGEOM_BOX)))
+        flat = np.isin(model.geom_type[geoms], (Kind.mjGEOM_PLANE, Kind.mjGEOM_BOX))
         reflectance = of_material(model, model.mat_reflectance, 0)[geoms] * flat
         mirror = int(np.argmax(reflectance > 0))
         faint = 0 < reflectance[mirror] <= FAINT_REFLECTION and shapes[mirror][0] == Kind.mjGEOM_PLANE
@@ -140,8 +140,8 @@ def _is_orthographic(model: mujoco.MjModel, camera: int) -> bool:
 def _check(model: mujoco.MjModel, geoms: np.ndarray, props: int) -> None:
     kinds, active = model.geom_type[geoms], model.light_active.astype(bool)
     features = {
-        "height fields or SDF geoms": np.isin(kinds, (int(Kind.mjGEOM_HFIELD), int(Kind.mjGEOM_SDF))),
-        "an infinite plane": model.geom_size[geoms[kinds == int(Kind.mjGEOM_PLANE)], :2] <= 0,
+        "height fields or SDF geoms": np.isin(kinds, (Kind.mjGEOM_HFIELD, Kind.mjGEOM_SDF)),
+        "an infinite plane": model.geom_size[geoms[kinds == Kind.mjGEOM_PLANE], :2] <= 0,
         "skins or flexes": model.nskin + model.nflex,
         "spatial tendons": model.wrap_type != int(mujoco.mjtWrap.mjWRAP_JOINT),
         "visible sites": (model.site_rgba[:, 3] > 0) & (model.site_group <= max(VISIBLE_GROUPS)),

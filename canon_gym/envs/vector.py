@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from canon_gym.envs.pool import MAX_THREADS, usable_cores
+from canon_gym.envs.pool import MAX_THREADS, crowded, usable_cores
 from canon_gym.envs.task_env import checked_action
 
 
@@ -37,7 +37,7 @@ class ThreadedVectorEnv(SyncVectorEnv):
     def __init__(
         self, env_fns: Sequence[Callable[[], gym.Env]], autoreset_mode: AutoresetMode | str, threads: bool
     ) -> None:
-        self._threads = threads
+        self._threads = threads and len(env_fns) > 1
         self._ahead = [_StepAhead(make()) for make in env_fns]
         super().__init__([lambda env=env: env for env in self._ahead], autoreset_mode=autoreset_mode)
         self._pool = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS))
@@ -45,10 +45,12 @@ class ThreadedVectorEnv(SyncVectorEnv):
     def step(self, actions: Any) -> Any:
         # Checked as a whole first, so that one bad action leaves every env where it was.
         actions = checked_action(actions, self.action_space)
+        if not self._threads:
+            return super().step(actions)
         for env, action in zip(self._ahead, actions, strict=True):
-            if self._threads:
-                env.begin(self._pool, action)
-        return super().step(actions)
+            env.begin(self._pool, action)
+        with crowded():
+            return super().step(actions)
 
     def close_extras(self, **kwargs: Any) -> None:
         self._pool.shutdown()

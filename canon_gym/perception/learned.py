@@ -1,10 +1,12 @@
 """The compact segmenter with its depth head, from a checkpoint."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 import torch
 from torch.nn import functional as F
 
+from canon_gym.envs.pool import has_idle_cores, side_by_side
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
 from canon_gym.files import BUNDLED
@@ -12,7 +14,7 @@ from canon_gym.frames import Frame
 from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import at_most_threads, pick_device, seeded
 from canon_gym.perception.network import UNet, labels_from
-from canon_gym.perception.pixels import as_tensor, like
+from canon_gym.perception.pixels import as_tensor, averaged, interpolated, like
 from canon_gym.perception.source import Order, Source, Stream
 
 KIND = "segmenter"
@@ -44,25 +46,32 @@ class LearnedPerception(Source):
             self._network = checkpoint.restore(UNet(checkpoint["widths"]))
         self._network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    @torch.no_grad()
     def predict(
         self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
     ) -> Frame:
-        pixels = as_tensor(frame["image"], self._device)
-        with at_most_threads(len(pixels) // 4):
-            batch = _CPU_BATCH * torch.get_num_threads() if self._device.type == "cpu" else 1024
-            outputs = torch.cat([self._forward(part) for part in pixels.split(batch)])
-            seen = {"labels": labels_from(outputs)} if "labels" in channels else {}
-            if "depth" in channels:
-                seen["depth"] = outputs[:, 3].exp()
+        pixels, see = as_tensor(frame["image"], self._device), partial(self._see, channels)
+        on_cpu, threads = self._device.type == "cpu", len(pixels) // 4
+        # torch's threads gain nothing on a few pictures, but two halves gain from a thread each.
+        halved = on_cpu and threads < 2 and torch.get_num_threads() > 1 and has_idle_cores()
+        with at_most_threads(threads):
+            batch = _CPU_BATCH * torch.get_num_threads() if on_cpu else 1024
+            parts = side_by_side(see, pixels.chunk(2)) if halved else [see(part) for part in pixels.split(batch)]
+            seen = {channel: torch.cat([part[channel] for part in parts]) for channel in parts[0]}
         return like(frame["image"], seen)
 
-    def _forward(self, images: torch.Tensor) -> torch.Tensor:
-        x, size = images.permute(0, 3, 1, 2) / 255, images.shape[1:3]
-        if size == self._size:
-            return self._network(x)
-        outputs = self._network(F.interpolate(x, self._size, mode="area" if size[0] > self._size[0] else "bilinear"))
-        return F.interpolate(outputs, size, mode="bilinear")
+    @torch.no_grad()
+    def _see(self, channels: Collection[str], images: torch.Tensor) -> Frame:
+        size = images.shape[1:3]
+        if size[0] > self._size[0]:
+            x = averaged(images, self._size) / 255
+        else:
+            x = images.permute(0, 3, 1, 2) / 255
+            x = x if size == self._size else F.interpolate(x, self._size, mode="bilinear")
+        outputs = self._network(x)
+        seen = {"labels": labels_from(interpolated(outputs[:, :3], size))} if "labels" in channels else {}
+        if "depth" in channels:
+            seen["depth"] = interpolated(outputs[:, 3:], size)[:, 0].exp()
+        return seen
 
 
 def _refusal(reason: str, task: Task | None, cameras: Sequence[str]) -> InputError:

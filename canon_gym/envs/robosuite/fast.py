@@ -7,6 +7,7 @@ from typing import NoReturn
 import mujoco
 import numpy as np
 
+from canon_gym.envs.pool import side_by_side
 from canon_gym.envs.robosuite import assets
 from canon_gym.envs.robosuite.assets import Kind, of_material
 from canon_gym.envs.robosuite.scene import PROP_SHININESS, PROP_SPECULAR, VISIBLE_GROUPS, Layer, clip_planes
@@ -54,8 +55,8 @@ class FastPainter:
         poses = np.concatenate([data.geom_xmat.reshape(-1, 3, 3), data.geom_xpos[..., None]], 2)[self._geoms]
         if layer.placed:
             poses = np.concatenate([poses, [placed.pose for placed in layer.placed]])
-        frames = []
-        for index in cameras:
+
+        def shoot(index: int) -> Frame:
             if model.cam_sensorsize[index].any() or _is_orthographic(model, index):
                 _refuse(f"camera {model.camera(index).name!r}, which is not set by a field of view")
             rotation = data.cam_xmat[index].reshape(3, 3)
@@ -69,8 +70,12 @@ class FastPainter:
             frame = {"image": picture.rgb} if colour else {}
             if centres:
                 frame |= {"geoms": self._geom_of.take(picture.instances), "depth": 1 / picture.nearness}
-            frames.append(frame)
-        return frames
+            return frame
+
+        # A camera's buffers serve one thread at a time. Labels alone take less time than waking a thread is worth.
+        distinct = list(dict.fromkeys(cameras))
+        frames = side_by_side(shoot, distinct) if colour else [shoot(index) for index in distinct]
+        return [frames[distinct.index(index)] for index in cameras]
 
     def _lights(self, camera_rotation: np.ndarray) -> np.ndarray:
         model, head = self._model, self._model.vis.headlight

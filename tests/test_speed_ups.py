@@ -1,0 +1,106 @@
+"""What saves time or memory changes no result."""
+
+import copy
+import threading
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+from support import same
+from torch.nn import functional as F
+
+from canon_gym.envs import pool
+from canon_gym.envs.robosuite.copies import working_copy
+from canon_gym.perception.pixels import averaged, interpolated
+from canon_gym.rendering import renderer
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(pool, "usable_cores", lambda: 2)
+
+
+def threads_used():
+    return len(set(pool.side_by_side(lambda _: threading.get_ident(), [0, 1])))
+
+
+def test_a_second_thread_helps_only_where_cores_are_idle(two_cores, monkeypatch):
+    assert threads_used() == 2
+    assert pool.side_by_side(lambda _: threads_used(), [0, 1])[1] == 1, "on a thread"
+    with pool.crowded():
+        assert threads_used() == 1
+    with pytest.raises(ZeroDivisionError):
+        pool.side_by_side(lambda value: 1 / value, [1, 0])
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert threads_used() == 1
+
+
+def test_two_threads_see_what_one_sees(make, two_cores):
+    before = torch.get_num_threads()
+
+    def play():
+        env = make(view="l1")
+        env.reset(seed=0)
+        seen = [env.step(env.unwrapped.expert_action())[0] for _ in range(3)][-1]
+        return seen, env.unwrapped.capture(["image", "labels", "depth"])
+
+    torch.set_num_threads(2)
+    try:
+        seen, raw = play()
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+    with pool.crowded():
+        seen_alone, raw_alone = play()
+    assert same(raw, raw_alone)
+    assert all((seen[key] != seen_alone[key]).mean() < 1e-3 for key in seen)
+
+
+def test_skipping_hidden_triangles_changes_no_byte(make, monkeypatch):
+    rasterize = renderer.rasterize
+
+    def one_by_one(geometry, meshes, to_pixels, instances, _, *rest):
+        """In the order of their numbers, and none knows what the others cover."""
+        for instance in np.sort(instances):
+            rasterize(geometry, meshes, to_pixels, np.array([instance]), True, *rest)
+
+    def draw():
+        env = make(view="rgb", image_size=99).unwrapped
+        env.reset(seed=0)
+        return env.capture(["image", "labels", "depth"])
+
+    quick = draw()
+    monkeypatch.setattr(renderer, "rasterize", one_by_one)
+    assert same(quick, draw())
+
+
+@pytest.mark.parametrize("size", [(224, 224), (97, 60), (84, 84)])
+def test_resizing_by_rows_is_torchs_own(size):
+    generator = torch.Generator().manual_seed(0)
+    images = torch.randint(256, (2, *size, 3), generator=generator, dtype=torch.uint8)
+    torch.testing.assert_close(
+        averaged(images, (84, 84)), F.interpolate(images.permute(0, 3, 1, 2).float(), 84, mode="area")
+    )
+    maps = torch.rand(2, 3, 84, 84, generator=generator)
+    torch.testing.assert_close(interpolated(maps, size), F.interpolate(maps, size, mode="bilinear"))
+
+
+def test_a_working_copy_moves_alike_and_keeps_its_edits_to_itself(make):
+    simulator = make(view="rgb").unwrapped.simulator
+    simulator.reset(0)
+    model = copy.copy(simulator.model)
+    model.vis.global_.bvactive, model.opt.disableflags = 1, 0
+    edited, other = working_copy(model), working_copy(model)
+    edited.tex_data[:] = edited.mesh_vert[:] = 0
+    for name in ("tex_data", "mesh_vert", "mesh_face", "bvh_aabb"):
+        assert np.array_equal(getattr(other, name), getattr(model, name)), name
+        assert np.array_equal(getattr(working_copy(model), name), getattr(model, name)), name
+    ends = []
+    for each in (model, other):
+        data = mujoco.MjData(each)
+        data.qpos = simulator.data.qpos
+        mujoco.mj_step(each, data, 300)
+        ends.append(data.qpos.copy())
+    assert np.array_equal(*ends)

@@ -34,8 +34,8 @@ test-slow: .venv/.test .venv312/.test
 	.venv/bin/python -m pytest -m slow --timeout 7200
 	.venv312/bin/python -m pytest -m slow --timeout 7200 $(patsubst %,tests/test_%.py,$(NEED_312))
 
-benchmarks: .venv/.test
-	for name in speed fidelity masks throughput convert tracking picking; do .venv/bin/python benchmarks/$$name.py || exit; done
+benchmarks: .venv312/.benchmarks
+	.venv312/bin/python benchmarks/run.py $(SECTIONS)
 
 .venv/.demo: $(SETUP) constraints/python3.11.txt
 	scripts/system-packages.sh
@@ -52,4 +52,8 @@ benchmarks: .venv/.test
 	@# The pins of these two clash with the rest, and the parts that are tested do without them.
 	scripts/environment.sh .venv312 3.12 . --no-deps depth-anything-3 robomimic
 	scripts/lavapipe.sh
+	touch $@
+
+.venv312/.benchmarks: .venv312/.test
+	scripts/environment.sh .venv312 3.12 ".[benchmarks]"
 	touch $@

@@ -37,18 +37,9 @@ def milliseconds(work, repeats):
     return 1000 * float(np.median(times[1:]))
 
 
+def table(header, rows):
+    return "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in [header, ["---"] * len(header), *rows])
+
+
 def print_table(header, rows):
-    for cells in [header, ["---"] * len(header), *rows]:
-        print("|", " | ".join(map(str, cells)), "|")
-    print(flush=True)
-
-
-def stock_env(task, size=84, **keywords):
-    """The task in robosuite itself, as its users make it."""
-    from canon_gym.envs.robosuite.library import contained_robosuite
-    from canon_gym.envs.task_env import TaskEnv
-
-    name = TaskEnv(task).simulator.env_name
-    cameras = {"camera_names": list(task.cameras), "camera_heights": size, "camera_widths": size}
-    with contained_robosuite() as robosuite:
-        return robosuite.make(name, robots="Panda", ignore_done=True, **cameras, **keywords)
+    print(table(header, rows), flush=True)

@@ -237,7 +237,7 @@ def _fill(
             base = slope[0] * dx + slope[1] * y + slope[2]
             column, end, plane, line = np.int64(start), np.int64(stop), np.uint64(sample), np.uint64(row)
             depths, owners = nearness[plane, line], hits[plane, line]
-            tested += end - column
+            tested += int(end - column)
             if end - column >= _LONG_SPAN:
                 for i in range(end - column):
                     _test(depths, owners, column + i, base, slope[0], claim)

@@ -104,7 +104,8 @@ class Renderer:
             self._stage, buffers = stage, afresh(stage.moving)
         else:
             self._backdrop = self._backdrop or afresh(stage.moving[:0])
-            buffers = _Buffers(*(buffer.copy() for buffer in self._backdrop[:3]), self._backdrop.reflection)
+            nearness, hits, rgb, reflection = self._backdrop
+            buffers = _Buffers(nearness.copy(), hits.copy(), rgb.copy(), reflection)
             self._rasterize(stage, seen, camera, stage.moving, True, buffers)
             if self._colour:
                 stale = np.zeros(len(poses) + 1, bool)

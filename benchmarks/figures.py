@@ -89,7 +89,10 @@ def _grid(figures):
         for what in dict.fromkeys(f.what for f in figures)
         for targets in [{target: None for f in figures if f.what == what for target in f.targets()}]
     ]
-    legend = "Each cell is ms (times faster than stock, than the best tuned; over the floor). Bold misses its target."
+    legend = (
+        "Each cell is ms (times faster than stock, than the best tuned; over the floor). Bold misses its target.\n"
+        "An empty cell is not timed, or needs what the task lacks: a bundled segmenter, or room for clutter."
+    )
     return f"{legend}\n\n{table(['', *columns, 'Target'], rows)}"
 
 

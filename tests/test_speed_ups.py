@@ -104,3 +104,14 @@ def test_a_working_copy_moves_alike_and_keeps_its_edits_to_itself(make):
         mujoco.mj_step(each, data, 300)
         ends.append(data.qpos.copy())
     assert np.array_equal(*ends)
+
+
+def test_a_frame_over_a_stored_backdrop_equals_one_drawn_whole(make):
+    env = make("CanonOpenBox-OOD1", view="rgb", cameras=["agentview"])
+    env.reset(seed=1)
+    for _ in range(30):
+        stored = env.step(env.unwrapped.expert_action())[0]["agentview_image"]
+        painters = env.unwrapped.simulator.scene._painters
+        kept, painters[0]._renderers = painters[0]._renderers, {}
+        assert np.array_equal(stored, env.unwrapped.capture(["image"])["image"][0])
+        painters[0]._renderers = kept

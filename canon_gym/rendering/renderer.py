@@ -98,10 +98,9 @@ class Renderer:
 
         now = (stage.still_look, camera[2:], *(a.tobytes() for a in (seen.to_pixels[stage.still], seen.rays, lights)))
         if now != self._drawn_from:
-            self._drawn_from, self._backdrop, self._stage = now, None, None
-        if stage is not self._stage:
-            # A backdrop may round a pixel the other way, so a scene's first frame never uses an earlier scene's.
-            self._stage, buffers = stage, afresh(stage.moving)
+            # The stage is held, since `still_look` names its arrays by their ids.
+            self._drawn_from, self._backdrop, self._stage = now, None, stage
+            buffers = afresh(stage.moving)
         else:
             self._backdrop = self._backdrop or afresh(stage.moving[:0])
             nearness, hits, rgb, reflection = self._backdrop

@@ -128,11 +128,17 @@ def shade(
                 share = 0.25 * ((owned & 1) + (owned >> 1 & 1) + (owned >> 2 & 1) + (owned >> 3))
                 for i in range(count):
                     before = (0.0, 0.0, 0.0) if pending == 15 else _get(run.total, i)
-                    _put(run.total, i, add(before, scale(_get(run.colour, i), share)))
+                    _put(run.total, i, add(before, _coarse(scale(_get(run.colour, i), share))))
                 pending ^= owned
             for i in range(count):
                 for channel in range(3):
                     out[row, np.uint64(start + i), channel] = np.int32(run.total[channel, i] + 0.5)
+
+
+@inline
+def _coarse(colour: Vector) -> Vector:
+    """Rounded so that sums are exact. Otherwise a pixel would depend on which triangle was at hand."""
+    return subtract(add(colour, (2.0**30, 2.0**30, 2.0**30)), (2.0**30, 2.0**30, 2.0**30))
 
 
 @inline

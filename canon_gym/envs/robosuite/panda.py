@@ -12,6 +12,7 @@ import numpy as np
 
 from canon_gym.envs.robosuite.control import Control
 from canon_gym.envs.robosuite.controller import PandaController
+from canon_gym.envs.robosuite.copies import working_copy
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.robosuite.model_file import ModelFile
 from canon_gym.envs.robosuite.parts import contact_stage, finger_pads, geoms_under, robot_parts
@@ -58,7 +59,7 @@ class PandaTask(ABC):
     def __init__(self, renderer: str) -> None:
         template = _template(self.env_name, self.robot)
         self.env = copy.copy(template)
-        self.env.sim = type(template.sim)(copy.copy(template.sim.model._model))
+        self.env.sim = type(template.sim)(working_copy(template.sim.model._model))
         self.model, self.data = model, data = self.env.sim.model._model, self.env.sim.data._data
         self.cameras = tuple(model.camera(index).name for index in range(model.ncam))
         self.configure(Control())

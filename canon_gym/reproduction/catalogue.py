@@ -148,7 +148,7 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
     "cross-embodiment": Experiment(
         "ARRO: from the Panda to a UR5e",
         ("CanonPick-ID", "CanonPickUR5e-ID"),
-        (RGB, AUGMENTED, MASKED, ARRO, _oracle(MASKED), _oracle(ARRO), _tracked(ARRO, _FIRST_FRAME, "sim", 5)),
+        (RGB, AUGMENTED, MASKED, ARRO, _oracle(MASKED), _oracle(ARRO), _tracked(ARRO, _FIRST_FRAME, "sim", 4)),
         _published(("rgb", "masked", "arro"), Pick=("95", "15", "100"), PickUR5e=("0", "12", "99")),
     ),
     "spatial-choice": Experiment(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from canon_gym.envs.pool import usable_cores
+from canon_gym.cores import usable_cores
 
 CORES = usable_cores()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from canon_gym.datasets.collect import collect
 from canon_gym.envs.task import Task
-from canon_gym.envs.tasks import TASKS
+from canon_gym.envs.tasks import TASKS, first_of_scene
 from canon_gym.files import BUNDLED
 from canon_gym.learning.loop import Budget
 from canon_gym.perception import train as segmenters
@@ -51,7 +51,7 @@ def recipe_of(task: Task) -> Recipe:
 
 def remake(task: Task, device: str = "auto") -> Iterator[Path]:
     """Train what the package's `weights` lacks for a task, so that a stopped run goes on. Yield each new checkpoint."""
-    recipe, task = recipe_of(task), next(each for each in TASKS.values() if each.scene == task.scene)
+    recipe, task = recipe_of(task), first_of_scene(task)
     if not (segmenter := BUNDLED / task.segmenter_home / "segmenter").exists():
         recipe.train_segmenter(task, segmenter, device)
         yield segmenter

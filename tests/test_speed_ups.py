@@ -10,7 +10,7 @@ import torch
 from support import same
 from torch.nn import functional as F
 
-from canon_gym.envs import pool
+from canon_gym import cores
 from canon_gym.envs.robosuite.copies import working_copy
 from canon_gym.perception.pixels import averaged, interpolated
 from canon_gym.rendering import renderer
@@ -19,20 +19,20 @@ from canon_gym.rendering import renderer
 @pytest.fixture
 def two_cores(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(pool, "usable_cores", lambda: 2)
+    monkeypatch.setattr(cores, "usable_cores", lambda: 2)
 
 
 def threads_used():
-    return len(set(pool.side_by_side(lambda _: threading.get_ident(), [0, 1])))
+    return len(set(cores.side_by_side(lambda _: threading.get_ident(), [0, 1])))
 
 
 def test_a_second_thread_helps_only_where_cores_are_idle(two_cores, monkeypatch):
     assert threads_used() == 2
-    assert pool.side_by_side(lambda _: threads_used(), [0, 1])[1] == 1, "on a thread"
-    with pool.crowded():
+    assert cores.side_by_side(lambda _: threads_used(), [0, 1])[1] == 1, "on a thread"
+    with cores.crowded():
         assert threads_used() == 1
     with pytest.raises(ZeroDivisionError):
-        pool.side_by_side(lambda value: 1 / value, [1, 0])
+        cores.side_by_side(lambda value: 1 / value, [1, 0])
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert threads_used() == 1
 
@@ -52,7 +52,7 @@ def test_two_threads_see_what_one_sees(make, two_cores):
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(before)
-    with pool.crowded():
+    with cores.crowded():
         seen_alone, raw_alone = play()
     assert same(raw, raw_alone)
     assert all((seen[key] != seen_alone[key]).mean() < 1e-3 for key in seen)

@@ -13,7 +13,7 @@ from support import DEVELOPMENT_SEED, cli, lines_of
 from test_report import AWKWARD, run_of
 
 from canon_gym import evaluate
-from canon_gym.cli import learn
+from canon_gym.cli.data import collect as collect_command
 from canon_gym.datasets.convert import convert
 from canon_gym.datasets.robomimic import RobomimicFile
 from canon_gym.errors import InputError
@@ -207,7 +207,7 @@ def test_a_range_of_severities_is_drawn_anew_at_each_autoreset(make):
 @pytest.mark.once
 def test_domain_randomization_is_in_the_data_and_in_every_record(tmp_path):
     data, again = tmp_path / "d.hdf5", tmp_path / "again.hdf5"
-    learn.collect("CanonLift-ID", data, episodes=2, image_size=16, shift=["table-color=0.5:1", "sensor-noise=0.1"])
+    collect_command("CanonLift-ID", data, episodes=2, image_size=16, shift=["table-color=0.5:1", "sensor-noise=0.1"])
     look = [TableColour((0.5, 1)), SensorNoise(0.1)]
     recorded = RobomimicFile(data).about["shifts"]
     assert recorded[0] == {

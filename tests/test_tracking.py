@@ -70,7 +70,7 @@ def test_it_follows_robot_and_cube_and_is_labelled_an_oracle(frames, device):
 
 
 def test_it_runs_in_bfloat16_as_on_cuda(frames, monkeypatch):
-    monkeypatch.setattr(tracker, "mixed_precision", lambda device: torch.autocast("cpu", torch.bfloat16))
+    monkeypatch.setattr(tracker, "half_precision", lambda device: torch.autocast("cpu", torch.bfloat16))
     prompts = {"gripper": None, "target": {"box": box_of(frames["labels"][0, 1] == Label.TARGET)}}
     eyes = Canonicalizer(masks=SMALL, prompts=prompts, cameras=WRIST)
     found = [eyes.step(image)[..., 0] > 0 for image in frames["image"][:2, 1]]

@@ -5,8 +5,8 @@ from peers import EVERYTHING, RGB, Episode, Robosuite, best
 from timing import command, mean, timed
 
 from canon_gym import Canonicalizer
+from canon_gym.cores import crowded
 from canon_gym.datasets.robomimic import Dataset
-from canon_gym.envs.pool import crowded
 from canon_gym.envs.tasks import TASKS
 
 

@@ -10,7 +10,7 @@ from peers import LABELS, RGB, Episode, Robosuite, best
 from timing import mean, timed
 
 from canon_gym import Canonicalizer
-from canon_gym.envs.pool import crowded
+from canon_gym.cores import crowded
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
 from canon_gym.ood_variants import Distractors

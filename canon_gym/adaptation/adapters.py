@@ -16,11 +16,11 @@ from canon_gym.errors import InputError, whole_number
 from canon_gym.files import refuse_existing
 from canon_gym.frames import Label
 from canon_gym.learning.loop import Budget, fit
-from canon_gym.learning.runtime import seeded
+from canon_gym.learning.runtime import half_precision, seeded
 from canon_gym.learning.workspace import workspace
 from canon_gym.perception import da3, lora, sam3
 from canon_gym.perception.losses import mask_loss, silog
-from canon_gym.perception.pixels import mixed_precision, resized
+from canon_gym.perception.pixels import resized
 from canon_gym.perception.source import Order
 
 Loss = Callable[[torch.Tensor, torch.Tensor, str], torch.Tensor]
@@ -63,7 +63,7 @@ def train_sam3(
         # As in the paper, without a text for the arm, the gripper's means all the robot.
         if all(label != Label.ARM for label, _ in texts):
             labels = labels.masked_fill(labels == int(Label.ARM), int(Label.GRIPPER))
-        with mixed_precision(source.device):
+        with half_precision(source.device):
             vision = source.look(images)
             logits = torch.stack([union_logits(source.find(vision, source.read(words))) for _, words in texts], dim=1)
         truth = torch.stack([resized(labels == int(label), logits.shape[2:]) for label, _ in texts], dim=1)

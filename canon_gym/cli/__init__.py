@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from canon_gym.cli import data, evaluate, inspect, learn, perceive, reproduce
+from canon_gym.cli import data, evaluate, inspect, preview, reproduce, score, serve, train
 from canon_gym.errors import CanonError, InputError
 
 app = typer.Typer(
@@ -42,19 +42,16 @@ def _import_modules(
 app.command()(evaluate.demo)
 app.command("list")(inspect.list_tasks)
 app.command()(inspect.doctor)
-app.command()(inspect.preview)
-app.command()(learn.collect)
+app.command()(preview.preview)
+app.command()(data.collect)
 app.command()(data.convert)
 app.add_typer(data.lerobot, name="lerobot")
-app.command()(perceive.canonicalize)
-app.add_typer(learn.train, name="train")
-learn.train.command()(perceive.sam3)
-learn.train.command()(perceive.da3)
-learn.train.command()(perceive.distill)
-app.command()(perceive.score)
+app.command()(data.canonicalize)
+app.add_typer(train.train, name="train")
+app.command()(score.score)
 app.command("eval")(evaluate.evaluate)
 app.command()(evaluate.report)
-app.command()(evaluate.serve)
+app.command()(serve.serve)
 app.command()(reproduce.reproduce)
 
 

@@ -1,4 +1,4 @@
-"""convert, and lerobot export and import."""
+"""The commands that write a dataset: collect, convert, canonicalize, and lerobot export and import."""
 
 import json
 from pathlib import Path
@@ -7,8 +7,19 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from canon_gym.cli.options import Cameras, Depth, Device, Masks, Prompts, Renderer, parse_prompts
+from canon_gym.cli.options import (
+    FOOTAGE,
+    Cameras,
+    Depth,
+    Device,
+    FootageCameras,
+    Masks,
+    Prompts,
+    Renderer,
+    parse_prompts,
+)
 from canon_gym.errors import InputError
+from canon_gym.ood_variants.factors import parse_factor
 
 NewFile = Annotated[Path, Option(help="A new HDF5 file.")]
 Controller = Annotated[
@@ -23,6 +34,39 @@ def _settings(text: str | None) -> Any:
         return None if text is None else json.loads(text)
     except ValueError as error:
         raise InputError(f"""--controller takes JSON, such as '{{"control_delta": false}}': {error}.""") from error
+
+
+def collect(
+    env_id: Annotated[str, Argument(help="Such as CanonLift-ID.")],
+    out: NewFile,
+    episodes: int = 100,
+    seed: Annotated[int, Option(help="Different seeds share no scene, with each other or with evaluation.")] = 0,
+    noise: Annotated[float, Option(help="The largest deviation of the noise on the expert's actions.")] = 0.2,
+    cameras: Cameras = None,
+    image_size: int = 84,
+    renderer: Renderer = None,
+    stored: Annotated[Path | None, Option(help="RLBench only: replay the dataset under this root folder.")] = None,
+    shift: Annotated[
+        list[str] | None,
+        Option(metavar="FACTOR[=LOW:HIGH]", help="Draw this factor anew each episode, at severities 0:1. Repeat."),
+    ] = None,
+) -> None:
+    """Record the scripted expert's demonstrations, in robomimic's format."""
+    from canon_gym.datasets.collect import collect
+
+    written, failed = collect(
+        env_id,
+        out,
+        episodes,
+        seed=seed,
+        noise=noise,
+        cameras=cameras or None,
+        image_size=image_size,
+        renderer=renderer,
+        stored=stored,
+        shifts=[parse_factor(text) for text in shift or []],
+    )
+    print(f"Wrote {written} demonstrations to {out}." + f" {failed} failed attempts were dropped." * bool(failed))
 
 
 def convert(
@@ -59,6 +103,24 @@ def convert(
     print(f"Wrote {out}: {about['env_id']} as {view}, controller {json.dumps(about.get('controller', 'default'))}.")
     if about["shifts"]:
         print("The presets are a test set. For a policy trained on this file, that variant is no longer unseen.")
+
+
+def canonicalize(
+    data: Annotated[Path, Argument(help=f"A {FOOTAGE}.")],
+    out: Annotated[Path, Option(help="A new .mp4, .mkv or folder; for HDF5, a new .hdf5.")],
+    view: str = "l0",
+    masks: Masks = "learned",
+    depth: Depth = "learned",
+    prompts: Prompts = None,
+    cameras: FootageCameras = None,
+    task: Annotated[str | None, Option(help="The task whose bundled segmenter or text is meant.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Put recorded frames through perception and a view."""
+    from canon_gym.datasets.canonicalize import canonicalize
+
+    perception = {"masks": masks, "depth": depth, "prompts": parse_prompts(prompts), "device": device}
+    print(f"Wrote {canonicalize(data, out, view, cameras=cameras, task=task, **perception)} frames to {out}.")
 
 
 @lerobot.command()

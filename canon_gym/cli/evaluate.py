@@ -1,6 +1,5 @@
-"""demo, eval, report and serve."""
+"""The commands that show a run's results: demo, eval and report."""
 
-import sys
 import time
 import warnings
 from pathlib import Path
@@ -73,16 +72,12 @@ def evaluate(
 
 
 def _evaluate(tasks: list[str], policies: list[str], out: Path | None, **options: Any) -> None:
+    from canon_gym.cli.terminal import resumable
     from canon_gym.evaluation import run
 
     warnings.simplefilter("ignore", run.EpisodeErrors)  # The table shows them.
-    try:
+    with resumable(out):
         results = run.evaluate(tasks, policies, out=out, **options)
-    except KeyboardInterrupt:
-        print(
-            "Stopped." + (f" Finished episodes are in {out}; the same --out resumes." if out else ""), file=sys.stderr
-        )
-        raise typer.Exit(130) from None
     _finish(results, out)
 
 
@@ -117,24 +112,3 @@ def report(
         raise InputError(f"{out} holds more than an earlier report, and nothing is overwritten. Choose another --out.")
     results.write(out)
     _finish(results, out)
-
-
-def serve(
-    policy: Annotated[str, Option(help="bundled:NAME, or a checkpoint folder or hub name.")],
-    task: Annotated[str | None, Argument(help="The task whose bundled policy is meant.")] = None,
-    host: Annotated[str, Option(help="Anyone who can reach this address can use the policy.")] = "127.0.0.1",
-    port: Annotated[int, Option(help="0 picks a free one.")] = 8000,
-    device: Device = "cpu",
-) -> None:
-    """Serve a policy over openpi's websocket protocol."""
-    from canon_gym.policies.load import is_checkpoint, load_policy
-    from canon_gym.policies.serve import policy_server
-
-    if not is_checkpoint(policy):
-        raise InputError(f"Cannot serve {policy!r}. Valid: bundled:NAME or a checkpoint folder or hub name.")
-    loaded = load_policy(policy, task, device)
-    with policy_server(loaded, host, port) as server:
-        address = f"ws://{host}:{server.socket.getsockname()[1]}"
-        view = repr(loaded.inputs["view"]) if "view" in loaded.inputs else "that it was trained on"
-        print(f"Serving {policy} at {address}. Send it observations in the view {view}.", flush=True)
-        server.serve_forever()

@@ -1,18 +1,12 @@
-"""list, doctor and preview."""
+"""What this installation has, and what of it runs: list and doctor."""
 
 import platform
 import subprocess
 import sys
-from contextlib import closing
-from pathlib import Path
-from typing import Annotated
 
 import typer
-from typer import Argument, Option
 
-from canon_gym.cli.options import Cameras, Depth, Masks, Prompts, Renderer, parse_prompts
-from canon_gym.envs.tasks import TASKS, lookup
-from canon_gym.errors import InputError
+from canon_gym.envs.tasks import TASKS
 
 _PROBE = """
 import sys
@@ -57,7 +51,7 @@ def doctor() -> None:
     import torch
 
     from canon_gym import __version__
-    from canon_gym.envs.pool import usable_cores
+    from canon_gym.cores import usable_cores
 
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no CUDA device (none is needed)"
     print(f"canon_gym {__version__}, Python {platform.python_version()}, torch {torch.__version__}")
@@ -73,40 +67,3 @@ def doctor() -> None:
         print(f"{'ok' if ok else 'MISSING':8}{packages[0]} tasks, {renderer} renderer: {detail}", flush=True)
     if not works["CanonLift", "fast"]:
         raise typer.Exit(1)
-
-
-def preview(
-    task: Annotated[str, Argument(help="A task's name, or a full id.")] = "CanonLift",
-    out: Annotated[Path, Option(help="A new .png or .jpg file.")] = Path("preview.png"),
-    masks: Masks = "learned",
-    depth: Depth = "learned",
-    prompts: Prompts = None,
-    cameras: Cameras = None,
-    image_size: int = 84,
-    renderer: Renderer = None,
-    seed: Annotated[int, Option(min=0)] = 0,
-    factors: Annotated[bool, Option("--factors", help="Draw every factor at three severities instead.")] = False,
-) -> None:
-    """Draw a contact sheet of variants by views."""
-    from canon_gym.envs.task_env import TaskEnv
-    from canon_gym.evaluation.pictures import contact_sheet, factor_sheet
-    from canon_gym.files import refuse_existing, staged
-    from canon_gym.perception.canonicalizer import Canonicalizer
-    from canon_gym.views import VIEWS
-
-    found, variants = lookup(task)
-    if out.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        raise InputError(f"--out must end in .png or .jpg, unlike {out}.")
-    refuse_existing(out)
-    with closing(TaskEnv(found, channels=(), cameras=cameras or None, image_size=image_size, renderer=renderer)) as env:
-        if factors:
-            sheet = factor_sheet(env, seed)
-        else:
-            views = [
-                Canonicalizer(view, masks, depth, prompts=parse_prompts(prompts), cameras=env.cameras, task=found)
-                for view in dict.fromkeys(["rgb", *VIEWS])
-            ]
-            sheet = contact_sheet(env, {variant: found.presets[variant] for variant in variants}, views, seed)
-    with staged(out) as scratch:
-        sheet.save(scratch, quality=88, subsampling=0)
-    print(f"Wrote {out}.")

@@ -11,12 +11,17 @@ from canon_gym.errors import InputError
 MASKS = "learned, sim (an oracle), sam3, sam2 or a checkpoint folder."
 DEPTH = "learned, sim (an oracle), da3, a transformers depth model's name or a checkpoint folder."
 
+FOOTAGE = "video, a folder of pictures or an HDF5 file"
+
 Masks = Annotated[str, Option(help=f"Where masks come from: {MASKS}")]
 Depth = Annotated[str, Option(help=f"Where depth comes from: {DEPTH}")]
 Prompts = Annotated[
     str | None, Option(help="For sam3 and sam2: the target's text, sim, JSON, or a .json file. [default: the task's]")
 ]
 Cameras = Annotated[list[str] | None, Option("--camera", help="Repeat for each camera. [default: the task's]")]
+FootageCameras = Annotated[
+    list[str] | None, Option("--camera", help="An HDF5 file's cameras to use, or a name for a video's. Repeat.")
+]
 Renderer = Annotated[str | None, Option(help="fast or native. [default: the task's]")]
 Device = Annotated[str, Option(help="Where networks run: cpu, cuda or auto.")]
 Groups = Annotated[

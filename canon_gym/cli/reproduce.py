@@ -1,10 +1,8 @@
 """reproduce."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from canon_gym.cli.options import Depth, Device, Masks
@@ -24,7 +22,7 @@ def reproduce(
     device: Device = "auto",
 ) -> None:
     """Collect, train, evaluate and report one of the papers' tables. The same command again resumes."""
-    from canon_gym.cli.terminal import show
+    from canon_gym.cli.terminal import resumable, show
     from canon_gym.reproduction import run
     from canon_gym.reproduction.display import as_table
 
@@ -32,14 +30,11 @@ def reproduce(
         show("Tables", ["Name", "Contents"], [[name, each.title] for name, each in run.TABLES.items()], labels=2)
         return
     out = out or Path("runs", "quick" if quick else "papers")
-    try:
+    with resumable(out):
         summary = run.reproduce(
             table, out, seeds=seeds, episodes=episodes, device=device, quick=quick, preset=preset, masks=masks,
             depth=depth, demonstrations=demonstrations, steps=steps,
         )  # fmt: skip
-    except KeyboardInterrupt:
-        print(f"Stopped. What is finished is in {out}; the same command resumes.", file=sys.stderr)
-        raise typer.Exit(130) from None
     shown = as_table(summary)
     show(shown.title, shown.header, shown.rows, shown.note, shown.labels)
     print(f"\nSaved in {out / 'tables' / table}")

@@ -26,6 +26,11 @@ def lookup(name: str) -> tuple[Task, tuple[str, ...]]:
     return TASKS[task], (variant,) if dash else VARIANTS
 
 
+def first_of_scene(task: Task) -> Task:
+    """The task whose ID demonstrations serve all of this one's scene."""
+    return next(each for each in TASKS.values() if each.scene == task.scene)
+
+
 def register_ids() -> None:
     gym.register(LEROBOT_ID, entry_point="canon_gym.lerobot_env.env:make_env", order_enforce=False)
     for task in list(TASKS.values()):

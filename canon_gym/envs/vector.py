@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from canon_gym.envs.pool import MAX_THREADS, crowded, usable_cores
+from canon_gym.cores import MAX_THREADS, crowded, usable_cores
 from canon_gym.envs.task_env import checked_action
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from canon_gym.envs.pool import usable_cores
+from canon_gym.cores import usable_cores
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import CanonError, InputError, whole_number
 from canon_gym.evaluation.cluster import play_on_ray

@@ -14,9 +14,9 @@ from canon_gym import hub
 from canon_gym.errors import InputError, SetupError, require, whole_number
 from canon_gym.frames import Frame
 from canon_gym.learning.checkpoint import Checkpoint
-from canon_gym.learning.runtime import pick_device, seeded
+from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.perception import lora
-from canon_gym.perception.pixels import as_tensor, for_imagenet, like, mixed_precision, resized
+from canon_gym.perception.pixels import as_tensor, for_imagenet, like, resized
 from canon_gym.perception.source import Order, Source, Stream
 
 KIND = "da3-adapter"
@@ -54,7 +54,7 @@ class DepthAnything3(Source):
         size = images.shape[1:3]
         inner = [max(round(side * self.resolution / max(size) / _PATCH), 1) * _PATCH for side in size]
         # The second axis holds views of one scene, which attend to one another. So each picture gets its own row.
-        with mixed_precision(self.device):
+        with half_precision(self.device):
             features, _ = self.model.backbone(for_imagenet(images, inner, "bicubic")[:, None], export_feat_layers=[])
         return resized(self.model.head(features, *inner, patch_start_idx=0)["depth"][:, 0], size)
 

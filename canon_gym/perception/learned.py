@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
-from canon_gym.envs.pool import has_idle_cores, side_by_side
+from canon_gym.cores import has_idle_cores, side_by_side
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
 from canon_gym.files import BUNDLED

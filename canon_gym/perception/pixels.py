@@ -51,8 +51,3 @@ def for_imagenet(images: torch.Tensor, size: Sequence[int], mode: str) -> torch.
     """(N, H, W, 3) uint8 to (N, 3, *size), normalized as ImageNet's pictures are."""
     x = F.interpolate(images.permute(0, 3, 1, 2) / 255, tuple(size), mode=mode, antialias=True).clamp(0, 1)
     return (x - x.new_tensor(_MEAN)[:, None, None]) / x.new_tensor(_DEVIATION)[:, None, None]
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 on CUDA. Most CPUs are slower in it."""
-    return torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda", cache_enabled=False)

@@ -13,9 +13,9 @@ from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
 from canon_gym.frames import Frame
 from canon_gym.learning.checkpoint import Checkpoint
-from canon_gym.learning.runtime import pick_device, seeded
+from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.perception import lora
-from canon_gym.perception.pixels import as_tensor, like, mixed_precision
+from canon_gym.perception.pixels import as_tensor, like
 from canon_gym.perception.prompts import GRIPPER, NothingFound, Text, by_camera, spelt_out
 from canon_gym.perception.source import ORACLE, Order, Source, Stream
 
@@ -62,7 +62,7 @@ class Sam3(Source):
                 self.sha256 = lora.restore(saved, self.model, self.adapted_layers(), self.sha256)
         self._processor = hub.load("Sam3Processor", folder)
         self.model.to(self.device)
-        with torch.no_grad(), mixed_precision(self.device):
+        with torch.no_grad()(self.device):
             fixed = {words for each in self.texts.values() for _, words in each if PHRASE_MARK not in words}
             self._encoded = {words: self.read(words) for words in fixed}
 
@@ -126,7 +126,7 @@ class Sam3(Source):
 
     def _masks(self, images: torch.Tensor, texts: Collection[str]) -> dict[str, list[torch.Tensor]]:
         """For each text and image, the union of its instances."""
-        with mixed_precision(self.device):
+        with half_precision(self.device):
             vision = self.look(images)
             self._encoded |= {words: self.read(words) for words in texts if words not in self._encoded}
             outputs = {words: self.find(vision, self._encoded[words]) for words in texts}

@@ -10,7 +10,7 @@ from canon_gym.bundle import Recipe, recipe_of
 from canon_gym.datasets.canonicalize import canonicalize
 from canon_gym.datasets.collect import collect
 from canon_gym.envs.task import Task
-from canon_gym.envs.tasks import TASKS
+from canon_gym.envs.tasks import first_of_scene
 from canon_gym.errors import InputError
 from canon_gym.evaluation.store import differences
 from canon_gym.files import BUNDLED, refuse_existing, write_text
@@ -57,8 +57,7 @@ class Workshop:
 
     def demonstrations(self, task: Task) -> Path:
         if self._lacks(path := self.folder / task.scene / "rgb.hdf5"):
-            first = next(each for each in TASKS.values() if each.scene == task.scene)
-            collect(first.env_id("ID"), path, self._recipe(task).demonstrations)
+            collect(first_of_scene(task).env_id("ID"), path, self._recipe(task).demonstrations)
         return path
 
     def _perception(self, task: Task) -> dict[str, str]:

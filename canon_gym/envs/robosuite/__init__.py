@@ -1,1 +1,1 @@
-"""Tasks on robosuite's Panda, simulated by MuJoCo."""
+"""Tasks on robosuite, simulated by MuJoCo: ours (`arm`, `lift`, `hinged`, `pick`) and the user's (`own`)."""

@@ -7,7 +7,7 @@ from typing import NoReturn
 import mujoco
 import numpy as np
 
-from canon_gym.envs.pool import side_by_side
+from canon_gym.cores import side_by_side
 from canon_gym.envs.robosuite import assets
 from canon_gym.envs.robosuite.assets import Kind, of_material
 from canon_gym.envs.robosuite.scene import PROP_SHININESS, PROP_SPECULAR, VISIBLE_GROUPS, Layer, clip_planes

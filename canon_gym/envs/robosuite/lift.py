@@ -6,8 +6,8 @@ import xml.etree.ElementTree as ET
 import mujoco
 import numpy as np
 
+from canon_gym.envs.robosuite.arm import ArmTask
 from canon_gym.envs.robosuite.model_file import ModelFile
-from canon_gym.envs.robosuite.panda import PandaTask
 from canon_gym.envs.simulator import Stage
 from canon_gym.errors import InputError
 
@@ -18,7 +18,7 @@ APPROACH_DISTANCE = 0.04
 _GEOMS = ("cube_g0", "cube_g0_vis")
 
 
-class CubeTask(PandaTask):
+class CubeTask(ArmTask):
     """Lifting a cube, wherever it is placed."""
 
     target_body = "cube_main"

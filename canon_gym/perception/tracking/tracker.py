@@ -8,8 +8,8 @@ from canon_gym import hub
 from canon_gym.envs.phrase import PHRASE_MARK, phrase_of
 from canon_gym.errors import InputError
 from canon_gym.frames import Frame, Label
-from canon_gym.learning.runtime import pick_device, seeded
-from canon_gym.perception.pixels import as_tensor, like, mixed_precision, resized
+from canon_gym.learning.runtime import half_precision, pick_device, seeded
+from canon_gym.perception.pixels import as_tensor, like, resized
 from canon_gym.perception.prompts import NothingFound, spelt_out
 from canon_gym.perception.source import ORACLE, Order, Source, Stream
 from canon_gym.perception.tracking.locate import Locator
@@ -54,7 +54,7 @@ class Tracker(Source):
                 self._memories.pop(stream, None)
         going = [row for row, stream in enumerate(streams) if stream in self._memories]
         started, failures = {}, {}
-        with mixed_precision(self._device):
+        with half_precision(self._device):
             for row, stream in enumerate(streams):
                 if stream not in self._memories:
                     features = self.sam.encode(images[row : row + 1])

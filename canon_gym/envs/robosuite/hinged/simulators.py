@@ -5,18 +5,18 @@ import xml.etree.ElementTree as ET
 
 import numpy as np
 
+from canon_gym.envs.robosuite.arm import ArmTask
 from canon_gym.envs.robosuite.hinged import envs
 from canon_gym.envs.robosuite.hinged.chores import Chore
 from canon_gym.envs.robosuite.hinged.expert import expert_action
 from canon_gym.envs.robosuite.hinged.mjcf import BODY, HINGE, LID, text
 from canon_gym.envs.robosuite.model_file import ModelFile
-from canon_gym.envs.robosuite.panda import PandaTask
 from canon_gym.envs.simulator import Stage
 
 APPROACH_DISTANCE = 0.06
 
 
-class HingedTask(PandaTask):
+class HingedTask(ArmTask):
     target_body = BODY
 
     def __init__(self, renderer: str) -> None:

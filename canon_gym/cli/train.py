@@ -1,4 +1,4 @@
-"""collect and train."""
+"""train, and each thing that it trains."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,49 +7,29 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from canon_gym.cli.options import Cameras, Depth, Device, Masks, Prompts, Renderer, parse_prompts
+from canon_gym.cli.options import (
+    FOOTAGE,
+    Cameras,
+    Depth,
+    Device,
+    FootageCameras,
+    Masks,
+    Prompts,
+    Renderer,
+    parse_prompts,
+)
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of
-from canon_gym.ood_variants.factors import parse_factor
 
 Out = Annotated[Path, Option(help="A new checkpoint folder.")]
 Steps = Annotated[int | None, Option(help="Optimizer steps. [default: a few minutes' worth on a CPU]")]
+Demonstrations = Annotated[Path, Argument(help="ID demonstrations, from `collect` or `convert`.")]
+Model = Annotated[str | None, Option(help="Other weights to adapt: a name on the Hugging Face Hub, or a folder.")]
+Epochs = Annotated[int | None, Option(help="Passes over the frames. [default: the paper's]")]
+Split = Annotated[str | None, Option(help="Use only the demonstrations that mask/SPLIT lists.")]
 BatchSize = Annotated[int | None, Option(help="Examples per step.")]
 
 train = typer.Typer(help="Train a policy, a segmenter or an adapter.", no_args_is_help=True, rich_markup_mode=None)
-
-
-def collect(
-    env_id: Annotated[str, Argument(help="Such as CanonLift-ID.")],
-    out: Annotated[Path, Option(help="A new HDF5 file.")],
-    episodes: int = 100,
-    seed: Annotated[int, Option(help="Different seeds share no scene, with each other or with evaluation.")] = 0,
-    noise: Annotated[float, Option(help="The largest deviation of the noise on the expert's actions.")] = 0.2,
-    cameras: Cameras = None,
-    image_size: int = 84,
-    renderer: Renderer = None,
-    stored: Annotated[Path | None, Option(help="RLBench only: replay the dataset under this root folder.")] = None,
-    shift: Annotated[
-        list[str] | None,
-        Option(metavar="FACTOR[=LOW:HIGH]", help="Draw this factor anew each episode, at severities 0:1. Repeat."),
-    ] = None,
-) -> None:
-    """Record the scripted expert's demonstrations, in robomimic's format."""
-    from canon_gym.datasets.collect import collect
-
-    written, failed = collect(
-        env_id,
-        out,
-        episodes,
-        seed=seed,
-        noise=noise,
-        cameras=cameras or None,
-        image_size=image_size,
-        renderer=renderer,
-        stored=stored,
-        shifts=[parse_factor(text) for text in shift or []],
-    )
-    print(f"Wrote {written} demonstrations to {out}." + f" {failed} failed attempts were dropped." * bool(failed))
 
 
 def _given(**options: float | None) -> dict[str, Any]:
@@ -74,7 +54,7 @@ def policy(
     prompts: Prompts = None,
     blind: Annotated[bool, Option("--blind", help="See the robot's own state and no picture.")] = False,
     recolour: Annotated[bool, Option("--recolour", help="With --view rgb: repaint the pictures at random.")] = False,
-    split: Annotated[str | None, Option(help="Use only the demonstrations that mask/SPLIT lists.")] = None,
+    split: Split = None,
     steps: Annotated[int | None, Option(help="Optimizer steps. [default: the preset's]")] = None,
     batch_size: BatchSize = None,
     learning_rate: Annotated[float | None, Option(help="At its peak. [default: the preset's]")] = None,
@@ -132,3 +112,67 @@ def bundled(task: Annotated[str, Argument(help="Such as CanonLift.")], device: D
     for folder in remake(lookup(task)[0], device):
         print(f"Wrote {folder}.", flush=True)
     print(f"{task} has all its weights. To remake one, delete its folder under canon_gym/weights.")
+
+
+@train.command()
+def sam3(
+    data: Demonstrations,
+    out: Out,
+    prompts: Prompts = None,
+    model: Model = None,
+    epochs: Epochs = None,
+    batch_size: int = 8,
+    split: Split = None,
+    seed: int = 0,
+    device: Device = "auto",
+) -> None:
+    """Adapt SAM 3's text encoder with LoRA. The same command again resumes."""
+    from canon_gym.adaptation.adapters import train_sam3
+
+    options = {"epochs": epochs, "batch_size": batch_size, "split": split, "seed": seed}
+    loss = train_sam3(data, out, model=model, prompts=parse_prompts(prompts), device=device, **options)
+    print(f"Wrote {out}, for masks=. Final loss: {loss:.3f}.")
+
+
+@train.command()
+def da3(
+    data: Demonstrations,
+    out: Out,
+    model: Model = None,
+    resolution: Annotated[int, Option(help="Of the longer side, inside the model.")] = 504,
+    epochs: Epochs = None,
+    batch_size: int = 8,
+    split: Split = None,
+    seed: int = 0,
+    device: Device = "auto",
+) -> None:
+    """Adapt Depth Anything 3's encoder with LoRA. The same command again resumes."""
+    from canon_gym.adaptation.adapters import train_da3
+
+    options = {"epochs": epochs, "batch_size": batch_size, "split": split, "seed": seed}
+    loss = train_da3(data, out, model=model, resolution=resolution, device=device, **options)
+    print(f"Wrote {out}, for depth=. Final loss: {loss:.3f}.")
+
+
+@train.command()
+def distill(
+    data: Annotated[list[Path], Argument(help=f"Each a {FOOTAGE}.")],
+    out: Out,
+    masks: Annotated[str, Option(help="The teacher: sam2, sam3 or a folder.")],
+    prompts: Prompts = None,
+    cameras: FootageCameras = None,
+    every: Annotated[int, Option(help="Use every so-many-th frame.")] = 1,
+    resolution: Annotated[int, Option(help="The side of the square in which the student works.")] = 84,
+    steps: int = 3000,
+    batch_size: int = 16,
+    seed: int = 0,
+    device: Device = "auto",
+) -> None:
+    """Train the compact segmenter on a large model's masks. The same command again resumes."""
+    from canon_gym.adaptation.distill import BUDGET, distill
+
+    loss = distill(
+        data, out, masks, prompts=parse_prompts(prompts), cameras=cameras, every=every, resolution=resolution,
+        budget=_budget(BUDGET, steps=steps, batch_size=batch_size), seed=seed, device=device,
+    )  # fmt: skip
+    print(f"Wrote {out}, for masks=. Final loss: {loss:.3f}.")

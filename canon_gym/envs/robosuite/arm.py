@@ -1,4 +1,4 @@
-"""What all tasks with robosuite's Panda gripper share. robosuite builds the model and judges success."""
+"""What our tasks for one arm with the Panda's gripper share. robosuite builds the model and judges success."""
 
 import copy
 import xml.etree.ElementTree as ET
@@ -40,7 +40,7 @@ def _template(env_name: str, robot: str = "Panda") -> Any:
     return env
 
 
-class PandaTask(ABC):
+class ArmTask(ABC):
     """A `Simulator`, less what is particular to a task. Scenes are drawn here from the seed's own stream,
     from robosuite's distributions, so a seed means the same scene in every robosuite version."""
 

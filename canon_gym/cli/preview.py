@@ -1,0 +1,48 @@
+"""preview."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from canon_gym.cli.options import Cameras, Depth, Masks, Prompts, Renderer, parse_prompts
+from canon_gym.envs.tasks import lookup
+from canon_gym.errors import InputError
+
+
+def preview(
+    task: Annotated[str, Argument(help="A task's name, or a full id.")] = "CanonLift",
+    out: Annotated[Path, Option(help="A new .png or .jpg file.")] = Path("preview.png"),
+    masks: Masks = "learned",
+    depth: Depth = "learned",
+    prompts: Prompts = None,
+    cameras: Cameras = None,
+    image_size: int = 84,
+    renderer: Renderer = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    factors: Annotated[bool, Option("--factors", help="Draw every factor at three severities instead.")] = False,
+) -> None:
+    """Draw a contact sheet of variants by views."""
+    from canon_gym.envs.task_env import TaskEnv
+    from canon_gym.evaluation.pictures import contact_sheet, factor_sheet
+    from canon_gym.files import refuse_existing, staged
+    from canon_gym.perception.canonicalizer import Canonicalizer
+    from canon_gym.views import VIEWS
+
+    found, variants = lookup(task)
+    if out.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise InputError(f"--out must end in .png or .jpg, unlike {out}.")
+    refuse_existing(out)
+    with closing(TaskEnv(found, channels=(), cameras=cameras or None, image_size=image_size, renderer=renderer)) as env:
+        if factors:
+            sheet = factor_sheet(env, seed)
+        else:
+            views = [
+                Canonicalizer(view, masks, depth, prompts=parse_prompts(prompts), cameras=env.cameras, task=found)
+                for view in dict.fromkeys(["rgb", *VIEWS])
+            ]
+            sheet = contact_sheet(env, {variant: found.presets[variant] for variant in variants}, views, seed)
+    with staged(out) as scratch:
+        sheet.save(scratch, quality=88, subsampling=0)
+    print(f"Wrote {out}.")

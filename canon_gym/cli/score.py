@@ -1,0 +1,63 @@
+"""score."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from canon_gym.cli.options import Cameras, Device, Prompts, Renderer, parse_prompts
+from canon_gym.files import refuse_existing, write_text
+
+_COLUMNS = {
+    "iou_robot": "robot IoU",
+    "iou_gripper": "gripper IoU",
+    "iou_target": "target IoU",
+    "depth_error": "depth error",
+    "relief_error": "relief error",
+    "ms_per_frame": "ms a frame",
+}
+
+
+def score(
+    task: Annotated[str, Argument(help="A task's name for its ID and OOD1-3, or a full id for that one.")],
+    masks: Annotated[str | None, Option(help="The segmenter to score.")] = None,
+    depth: Annotated[
+        str | None, Option(help="The depth model to score. With neither, both are the bundled one.")
+    ] = None,
+    prompts: Prompts = None,
+    episodes: Annotated[int, Option(help="Of the expert, per variant.")] = 10,
+    seed: Annotated[int, Option(help="The first episode's seed; the others count up from it.")] = 0,
+    cameras: Cameras = None,
+    image_size: int = 84,
+    renderer: Renderer = None,
+    device: Device = "auto",
+    out: Annotated[Path | None, Option(help="A new JSON file for the scores and the set-up.")] = None,
+) -> None:
+    """Score a segmenter or a depth model against the simulator, and time it."""
+    from canon_gym.cli.terminal import show
+    from canon_gym.evaluation.perception import score_perception
+
+    if out:
+        refuse_existing(out)
+    optics: dict[str, Any] = {"cameras": cameras or None, "image_size": image_size, "renderer": renderer}
+    found = score_perception(
+        task, masks, depth, prompts=parse_prompts(prompts), episodes=episodes, seed=seed, device=device, **optics
+    )
+    if out:
+        write_text(out, json.dumps(found, indent=1) + "\n")
+    keys = [key for key in _COLUMNS if key in found["rows"][0]]
+    rows = [
+        [
+            row["variant"],
+            row["camera"],
+            *("-" if row[k] is None else f"{row[k]:.{1 if k[0] == 'm' else 3}f}" for k in keys),
+        ]
+        for row in found["rows"]
+    ]
+    names = " and ".join(dict.fromkeys(found[key] for key in ("masks", "depth") if found[key]))
+    title = f"{found['task']}: {names}" + ", started from the simulator's first frame (an oracle)" * found["oracle"]
+    lost = sum({row["variant"]: row["episodes_not_started"] for row in found["rows"]}.values())
+    note = f"Pixels are pooled over {episodes} episodes, without their first frames."
+    note += f" In {lost} episodes a prompt found nothing, and the masks count as empty." * bool(lost)
+    show(title, ["variant", "camera", *(_COLUMNS[key] for key in keys)], rows, note, 2)

@@ -62,7 +62,7 @@ class Sam3(Source):
                 self.sha256 = lora.restore(saved, self.model, self.adapted_layers(), self.sha256)
         self._processor = hub.load("Sam3Processor", folder)
         self.model.to(self.device)
-        with torch.no_grad()(self.device):
+        with torch.no_grad(), half_precision(self.device):
             fixed = {words for each in self.texts.values() for _, words in each if PHRASE_MARK not in words}
             self._encoded = {words: self.read(words) for words in fixed}
 

@@ -10,6 +10,7 @@ from typing import Any
 from canon_gym.errors import InputError, SetupError, require
 
 _FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
+_QUIET_SECONDS = 3
 
 
 def is_hub_name(text: str) -> bool:
@@ -37,8 +38,18 @@ def download(name: str, extra: str, **patterns: Any) -> Path:
     if not is_hub_name(name):
         raise InputError(f"{name} is neither a folder nor a hub name, which has the form owner/model.")
     hub = require("huggingface_hub", extra)
+
+    class Late(require("huggingface_hub.utils", extra).tqdm):  # type: ignore[misc]
+        """The Hub draws its bars even for a model that is in the cache."""
+
+        def __init__(self, *arguments: Any, **keywords: Any) -> None:
+            super().__init__(*arguments, **keywords, delay=_QUIET_SECONDS)
+
+        def display(self, *arguments: Any, **keywords: Any) -> bool:  # A new description ignores `delay`.
+            return self.format_dict["elapsed"] > _QUIET_SECONDS and super().display(*arguments, **keywords)
+
     with fetching(name):
-        return Path(hub.snapshot_download(name, **patterns))
+        return Path(hub.snapshot_download(name, tqdm_class=Late, **patterns))
 
 
 def fetch(name: str, extra: str) -> Path:

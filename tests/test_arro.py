@@ -20,7 +20,7 @@ from canon_gym.envs.task_env import TaskEnv, controller_changes
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
 from canon_gym.frames import Label
-from canon_gym.ood_variants import LookAlikes, Recolor
+from canon_gym.ood_variants import CameraPose, LookAlikes, Recolor
 from canon_gym.policies.policy import Policy
 
 NAMES = ["CanonPick", "CanonPickUR5e", "CanonChoose"]
@@ -209,3 +209,8 @@ def test_each_slots_phrase_reaches_the_picker(make, monkeypatch):
     assert eyes.describe()["prompts"]["target"] == {"pick": "{target}"}
     with pytest.raises(InputError, match="write the words out"):
         eyes.step(dict.fromkeys(CHOOSE.cameras, np.zeros((32, 32, 3), np.uint8)))
+
+
+def test_both_cameras_are_fixed_and_so_show_a_camera_shift():
+    env = TaskEnv(PICK, cameras="armview", image_size=16)
+    assert not same(*(env.reset(seed=SEED, options={"shifts": shift})[0] for shift in ((), CameraPose(1))))

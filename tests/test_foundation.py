@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image
 from support import DEVELOPMENT_SEED, cli
 
-from canon_gym import Canonicalizer, hub
+from canon_gym import Canonicalizer, canonicalize, hub
 from canon_gym.adaptation.adapters import train_da3, train_sam3, union_logits
 from canon_gym.datasets import robomimic
 from canon_gym.datasets.collect import collect
@@ -120,6 +121,12 @@ def test_sam3_reads_each_episodes_own_phrase(tiny_sam3, images, few_frames, tmp_
         assert np.array_equal(labels, singly(Canonicalizer(prompts=phrase, **options), images[:1], "labels")[0])
     with pytest.raises(InputError, match="adapter learns fixed words"):
         train_sam3(few_frames, tmp_path / "adapter", model=str(tiny_sam3), prompts="{target}")
+
+
+def test_footage_has_no_phrase_and_says_so(tiny_sam3, tmp_path):
+    Image.fromarray(np.zeros((16, 16, 3), np.uint8)).save(tmp_path / "0.png")
+    with pytest.raises(InputError, match="Write it out in prompts"):
+        canonicalize(tmp_path / "0.png", tmp_path / "out", masks=f"sam3:{tiny_sam3}", task="CanonChoose")
 
 
 def test_sam3_takes_the_tasks_text_and_says_when_it_finds_nothing(tiny_sam3, make, monkeypatch):

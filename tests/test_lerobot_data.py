@@ -136,6 +136,24 @@ def test_lerobots_envs_are_ours(make):
     theirs.close()
 
 
+def test_lerobot_gets_each_episodes_instruction_and_a_longer_time_limit(make):
+    from lerobot.envs import make_env
+
+    from canon_gym.lerobot_env.config import CanonEnvConfig
+
+    options = {"image_size": 16, "max_episode_steps": 82}
+    theirs = make_env(CanonEnvConfig("CanonChoose-ID", view="rgb", options=options))["CanonChoose-ID"][0]
+    ours, said = make("CanonChoose-ID", view="rgb", image_size=16), set()
+    for seed in range(4):
+        theirs.reset(seed=[seed])
+        said.add(instruction := ours.reset(seed=seed)[1]["instruction"])
+        assert theirs.call("task_description") == (instruction,)
+    assert len(said) > 1
+    still = ours.unwrapped.from_delta(np.zeros(7))[None]
+    assert [theirs.step(still)[3][0] for _ in range(82)].index(True) == 81
+    theirs.close()
+
+
 def run_lerobot(command, folder, *flags):
     plugin = ["--env.discover_packages_path=canon_gym.lerobot_env", "--env.type=canon_gym", "--env.view=l0"]
     words = [sys.executable, "-m", f"lerobot.scripts.lerobot_{command}", *plugin, "--policy.device=cpu", *flags]

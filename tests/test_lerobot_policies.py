@@ -15,6 +15,7 @@ from canon_gym.datasets.collect import collect
 from canon_gym.errors import InputError, SetupError
 from canon_gym.learning.loop import Budget
 from canon_gym.learning.runtime import seeded
+from canon_gym.policies.examples import Demonstrations
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.policy import Turn, noise_for
 from canon_gym.policies.train import train_policy
@@ -218,3 +219,12 @@ def test_the_real_smolvlm_fine_tunes_and_plays(demos, tmp_path):
     fine_tune(demos, tmp_path / "p", SMOLVLM, num_vlm_layers=2, expert_width_multiplier=0.25)
     assert json.loads((tmp_path / "p" / "config.json").read_text())["vlm_model_name"] == SMOLVLM
     assert evaluate("CanonLift-ID", tmp_path / "p", **QUICK).summary["errors"] == 0
+
+
+def test_each_example_brings_its_own_demonstrations_instruction(tmp_path):
+    collect("CanonChoose-ID", data := tmp_path / "demos.hdf5", 3, image_size=16, noise=0)
+    source, examples = Demonstrations(data, view="rgb"), examples_of(data, tmp_path, view="rgb")
+    said = [each.attributes["instruction"] for each in source.dataset.demonstrations([])]
+    batch_of, ends = smolvla._batches(dict, source, examples, 1), torch.tensor(source.lengths.cumsum())
+    assert len(set(said)) > 1
+    assert batch_of(ends - 1)["task"] == batch_of(ends - torch.tensor(source.lengths))["task"] == said

@@ -334,6 +334,40 @@ def test_from_demonstrations_and_a_segmenter_to_a_sweep(name, tmp_path):
 
 
 @pytest.mark.slow
+def test_an_export_names_the_envs_own_robots_and_lerobots_plugin_refuses(tmp_path, monkeypatch):
+    pytest.importorskip("lerobot")
+    from canon_gym.datasets.lerobot import export_lerobot
+    from canon_gym.lerobot_env.config import CanonEnvConfig
+
+    def make():
+        import robosuite
+
+        env = robosuite.make("TwoArmLift", robots=["Panda", "UR5e"], hard_reset=False)
+        env._check_success = lambda: True
+        return env
+
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path)
+    register("TwoArmLift", make=make, expert=lambda env: np.zeros(14))
+    collect("MyTwoArmLift-ID", tmp_path / "demos.hdf5", 1, image_size=16, renderer="native")
+    export_lerobot(tmp_path / "demos.hdf5", tmp_path / "export")
+    info = json.loads((tmp_path / "export" / "meta" / "info.json").read_text())
+    assert info["robot_type"] == "panda+ur5e"
+    assert info["features"]["observation.state"]["names"][7:9] == ["arm0.opening", "arm1.x"]
+    with pytest.raises(InputError, match="only the built-in tasks"):
+        CanonEnvConfig("MyTwoArmLift-ID", view="rgb").sim_settings()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("table", "renderer"), [("table", "native"), ("table_leg1_visual", "fast")])
+def test_a_segmenter_gets_its_frames_with_the_defaults_and_without_a_tabletop(table, renderer):
+    from canon_gym.perception.examples import gather
+
+    task = register("Lift", table=table)
+    assert ("distractors" in task.lacks) == (table != "table")
+    assert (gather(task, task.cameras, 32, renderer, 1, 0, clutter=0.25)["labels"] == Label.TARGET).any()
+
+
+@pytest.mark.slow
 def test_ray_nodes_get_the_task():
     pytest.importorskip("ray")
     register("Door", horizon=2)

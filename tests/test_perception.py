@@ -74,6 +74,14 @@ def test_the_truth_never_reaches_a_learned_view(frames):
     assert Canonicalizer("l1", depth="sim", cameras=LIFT.cameras, task=LIFT).oracle
 
 
+def test_other_views_share_the_models_that_are_loaded(frames, monkeypatch):
+    expected = {view: Canonicalizer(view, task="CanonLift")(frames) for view in ("l1", "arro", "rgb")}
+    eyes = Canonicalizer("l0", task="CanonLift")
+    monkeypatch.setattr(Checkpoint, "open", None)
+    assert all(np.array_equal(eyes.showing(view)(frames), pictures) for view, pictures in expected.items())
+    assert eyes.describe()["depth"] is None
+
+
 def test_an_unknown_env_is_refused():
     with pytest.raises(InputError, match="canon-gym train segmenter"):
         Canonicalizer(cameras=["agentview"])

@@ -1,13 +1,18 @@
 """The papers' tables, on a tiny budget."""
 
 import json
+import shutil
+from dataclasses import replace
 
 import pytest
 from support import cli
 
+from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
+from canon_gym.files import BUNDLED
+from canon_gym.learning.loop import Budget
 from canon_gym.reproduction import workshop
-from canon_gym.reproduction.catalogue import TABLES
+from canon_gym.reproduction.catalogue import L0, TABLES
 from canon_gym.reproduction.display import as_table
 from canon_gym.reproduction.run import reproduce
 
@@ -29,6 +34,8 @@ def test_the_command_makes_table_i_and_then_resumes(tmp_path, monkeypatch):
     assert len({str(row["training"]) for row in rows.values()}) == 1
     assert rows["l0"]["weights_sha256"] == rows["l0, true masks"]["weights_sha256"] != rows["l1"]["weights_sha256"]
     assert (tmp_path / "tables/I/report.html").exists()
+    tracked = [{**row, "masks": row["masks"] and row["masks"].replace("learned", "sam2")} for row in first["rows"]]
+    assert "Masks that a row does not name: sam2." in as_table({**first, "rows": tracked}).note
 
     with monkeypatch.context() as patch:
         for step in ("collect", "canonicalize", "train_policy"):
@@ -75,3 +82,36 @@ def test_a_wrong_request_is_refused_before_any_work(tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(InputError, match="nothing is overwritten"):
         reproduce("I", tmp_path)
+
+
+@pytest.mark.once
+def test_work_of_an_earlier_recipe_or_segmenter_is_refused(tmp_path, monkeypatch):
+    masks = shutil.copytree(BUNDLED / "lift" / "segmenter", tmp_path / "masks")
+
+    def policy(method):
+        shop = workshop.Workshop(tmp_path / "out", workshop.Choices(quick=True, masks=str(masks)), "cpu")
+        return shop.policy(TASKS["CanonLift"], TABLES["I"], method, 0)
+
+    assert policy(L0) == policy(L0)
+    with monkeypatch.context() as patch:
+        patch.setattr(workshop, "_QUICK", Budget(3, 2, 1e-3))
+        with pytest.raises(InputError, match="compact-l0-seed0 is out of date: steps was 2, and is now 3"):
+            policy(L0)
+    shutil.copy(BUNDLED / "hinged" / "segmenter" / "model.safetensors", masks)
+    with pytest.raises(InputError, match="compact-l0-seed0 is out of date: masks_sha256"):
+        policy(L0)
+    shutil.rmtree(tmp_path / "out" / "lift" / "compact-l0-seed0")
+    with pytest.raises(InputError, match=r"l0\.hdf5 is out of date: masks_sha256"):
+        policy(L0)
+
+
+@pytest.mark.once
+def test_masks_are_scored_again_only_for_other_weights(tmp_path, monkeypatch):
+    only = replace(TABLES["VI-stand-ins"], methods=TABLES["VI-stand-ins"].methods[1:])
+    monkeypatch.setitem(TABLES, "VI-stand-ins", only)
+    first = reproduce("VI-stand-ins", tmp_path, quick=True)
+    (kept,) = (tmp_path / "tables" / "VI-stand-ins" / "runs").iterdir()
+    written = kept.stat().st_mtime_ns
+    assert (reproduce("VI-stand-ins", tmp_path, quick=True), kept.stat().st_mtime_ns) == (first, written)
+    kept.write_text(json.dumps({**json.loads(kept.read_text()), "masks_sha256": "earlier"}))
+    assert reproduce("VI-stand-ins", tmp_path, quick=True) == first

@@ -38,10 +38,8 @@ def preview(
         if factors:
             sheet = factor_sheet(env, seed)
         else:
-            views = [
-                Canonicalizer(view, masks, depth, prompts=parse_prompts(prompts), cameras=env.cameras, task=found)
-                for view in dict.fromkeys(["rgb", *VIEWS])
-            ]
+            raw = Canonicalizer("rgb", masks, depth, prompts=parse_prompts(prompts), cameras=env.cameras, task=found)
+            views = [raw.showing(view) for view in dict.fromkeys(["rgb", *VIEWS])]
             sheet = contact_sheet(env, {variant: found.presets[variant] for variant in variants}, views, seed)
     with staged(out) as scratch:
         sheet.save(scratch, quality=88, subsampling=0)

@@ -10,6 +10,7 @@ import numpy as np
 from canon_gym.datasets.footage import media, open_footage
 from canon_gym.datasets.footage.footage import CLIP, Clip, Footage, Take
 from canon_gym.datasets.footage.hdf5 import Hdf5
+from canon_gym.envs.phrase import PHRASE
 from canon_gym.errors import InputError, one_of
 from canon_gym.files import refuse_existing, staged
 from canon_gym.perception.canonicalizer import Canonicalizer
@@ -61,6 +62,8 @@ def canonicalize(
 
 def perceived(footage: Footage, take: Take, eyes: Canonicalizer, every: int = 1) -> Iterator[Clip]:
     """Every so-many-th frame of an episode, with what `eyes` find in it."""
+    if PHRASE in eyes.reads:
+        raise InputError(f"Only a simulator names its target, and {footage.path} is footage. Write it out in prompts.")
     place = f"{take.name} ({footage.takes.index(take) + 1} of {len(footage.takes)})"
     row = 0
     for clip in track(take.clips(eyes.reads), place, -(-take.steps // CLIP)):

@@ -39,14 +39,15 @@ def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *,
     keys |= {ACTION: "expert_actions", PLAYED: "actions"} if source.has("expert_actions") else {ACTION: "actions"}
     keys |= {theirs: ours for theirs, ours in _OUTCOMES.items() if source.has(ours)}
     with closing(TaskEnv(task, channels=(), controller=about.get("controller"))) as env:
-        robot = getattr(env.simulator, "robot", "Panda").lower()
+        robots = task.own["robots"] if task.own else [getattr(env.simulator, "robot", "Panda")]
+        robot, state = "+".join(robots).lower(), _state_names(env.simulator.state_size)
         fps, size, action = env.simulator.control_rate, about["image_size"], env.action_space.shape
 
     def feature(key: str) -> dict[str, Any]:
         if key.startswith(IMAGES):  # PNG, since a video would blur a canonical picture's few colours into many.
             return {"dtype": "image", "shape": (size, size, 3), "names": ["height", "width", "channels"]}
         if key == STATE:
-            return {"dtype": "float32", "shape": (len(STATE_NAMES),), "names": list(STATE_NAMES)}
+            return {"dtype": "float32", "shape": (len(state),), "names": state}
         dtype = "bool" if key == "next.done" else "float32"
         return {"dtype": dtype, "shape": (1,) if key in _OUTCOMES else action, "names": None}
 
@@ -138,6 +139,12 @@ def _describe(
             )
         about = rows.about(env, env_id, task.presets[variant]) | {"renderer": "native", "source": folder.name}
         return {"about": about | {"versions": {}}, "env_args": env.simulator.dataset_arguments()}
+
+
+def _state_names(size: int) -> list[str]:
+    """A user's env may have several arms."""
+    arms = size // len(STATE_NAMES)
+    return [f"arm{arm}." * (arms > 1) + name for arm in range(arms) for name in STATE_NAMES]
 
 
 def _array(tensor: Any, key: str) -> np.ndarray:

@@ -23,7 +23,7 @@ class Task:
     """What to call the target, for a model that finds things by name."""
     horizon: int
     cameras: tuple[str, ...]
-    """The scene camera, then those that the robot carries."""
+    """The scene camera comes first."""
     renderers: tuple[str, ...]
     """The default comes first."""
     packages: tuple[str, ...]

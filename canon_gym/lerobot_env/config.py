@@ -25,15 +25,17 @@ class CanonEnvConfig(EnvConfig):
         task, variants = lookup(str(self.task))
         if len(variants) > 1:
             raise InputError(f"--env.task takes one variant, such as {task.env_id('ID')}.")
+        if task.own:
+            raise InputError(f"LeRobot's workers know only the built-in tasks. For {task.name}, use `canon-gym eval`.")
         if self.view not in (views := [name for name, view in VIEWS.items() if view.channels == 3]):
             raise InputError(f"Give the view that the policy was trained on as --env.view. Valid: {', '.join(views)}.")
         control = read_control(self.options.get("controller"), task.control)
-        keywords = {**self.options, "env_id": self.task, "view": self.view}
+        keywords = {"env_id": self.task, "keywords": {**self.options, "view": self.view}}
         return {
             "type": "gym",
             "task": self.task,
             "fps": control.control_freq,
             "control_mode": "eef_pose" if control.absolute else "delta",
             "state_names": STATE_NAMES,
-            "kwargs": {"gym_id": LEROBOT_ID, "gym_kwargs": keywords, "instruction": task.instruction},
+            "kwargs": {"gym_id": LEROBOT_ID, "gym_kwargs": keywords},
         }

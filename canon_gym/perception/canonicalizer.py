@@ -1,5 +1,6 @@
 """Frames in, the policy's pictures out. Live observations and training data both pass through here."""
 
+import copy
 import json
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -55,20 +56,33 @@ class Canonicalizer:
         palette: Palette | None = None,
         device: str = "cpu",
     ) -> None:
-        self.reads = channels_read(view, masks, depth, palette, prompts)
-        """The channels that a frame must bring."""
         task = lookup(task)[0] if isinstance(task, str) else task
         cameras = (task.cameras if task else CAMERA) if cameras is None else cameras
         self.cameras = (cameras,) if isinstance(cameras, str) else tuple(cameras)
-        self.view_name, self.view, self._palette, self._starting = view, VIEWS[view], palette, True
+        self._task, self._device, self._palette, self._choices = task, device, palette, (masks, depth, prompts)
+        self._opened: dict[str, Source] = {}
+        self._show(view)
+
+    def showing(self, view: str) -> "Canonicalizer":
+        """Another view, through the same models. They share a tracker's memory, so take turns by whole episodes."""
+        other = copy.copy(self)
+        other._show(view)
+        return other
+
+    def _show(self, view: str) -> None:
+        task, (masks, depth, prompts) = self._task, self._choices
+        self.reads = channels_read(view, masks, depth, self._palette, prompts)
+        """The channels that a frame must bring."""
+        self.view_name, self.view, self._starting = view, VIEWS[view], True
 
         self._sources: dict[str, Source] = {}
-        context = {"task": task, "cameras": self.cameras, "device": device}
+        context = {"task": task, "cameras": self.cameras, "device": self._device}
         for channel, choice, hints in (("labels", masks, prompts), ("depth", depth, None)):
             if channel in self.view.reads and choice != ORACLE:
                 # A checkpoint with both heads is opened, and run, once.
-                shared = self._sources.get("labels") if choice == masks and not callable(choice) else None
-                self._sources[channel] = source = shared or open_source(channel, choice, prompts=hints, **context)
+                shared = self._opened.get("labels" if choice == masks and not callable(choice) else channel)
+                source = shared or open_source(channel, choice, prompts=hints, **context)
+                self._sources[channel] = self._opened[channel] = source
                 if channel not in source.channels:
                     raise InputError(f"{source.name} predicts {source.channels[0]} alone. Name another for {channel}.")
         self.oracle = self.reads != ("image",)

@@ -11,6 +11,7 @@ from canon_gym.envs.pool import map_episodes
 from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.frames import Frame
+from canon_gym.ood_variants import Distractors
 from canon_gym.ood_variants.props import Furnishable
 from canon_gym.perception.augment import REGIONS
 from canon_gym.perception.distractors import rearrange
@@ -29,6 +30,9 @@ def gather(
 
     The share `clutter` of them has distractors, if the simulator can show any.
     """
+
+    if task.own and Distractors.name in task.lacks:  # Its table has no top to stand them on.
+        clutter = 0
 
     def make() -> TaskEnv:
         return TaskEnv(task, channels=(), cameras=cameras, image_size=size, renderer=renderer)

@@ -54,7 +54,8 @@ class UNet(nn.Module):
         return [module for module in self.modules() if isinstance(module, _Layer)]
 
     def hidden_weights(self) -> list[torch.Tensor]:
-        return [layer.convolution.weight for layer in self._layers()] + [each.weight for each in self.narrow]
+        convolutions: list[Any] = [*(layer.convolution for layer in self._layers()), *self.narrow]
+        return [each.weight for each in convolutions]
 
     @torch.no_grad()
     def add_norms(self, sample: torch.Tensor | None = None) -> None:

@@ -62,7 +62,10 @@ class Demonstrations:
         self.inputs |= {key: about[key] for key in _SETUP if about.get(key)}
 
         target = "expert_actions" if dataset.has("expert_actions") else "actions"
-        episodes = list(dataset.read(["obs/state", target]))
+        episodes, self.instructions = [], []
+        for each in dataset.demonstrations(["obs/state", target]):
+            episodes.append(each.arrays)
+            self.instructions += [each.attributes.get("instruction", self.task.instruction)] * len(each.arrays[target])
         self.lengths = np.array([len(episode[target]) for episode in episodes])
         self.states, self.actions = (
             np.concatenate([episode[key] for episode in episodes], dtype=np.float32) for key in ("obs/state", target)

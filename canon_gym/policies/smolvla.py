@@ -124,7 +124,7 @@ def _batches(before: Any, source: Demonstrations, examples: Examples, chunk: int
     sources = {OBS_STATE: "state", **{f"{OBS_IMAGES}.{camera}": f"{camera}_image" for camera in source.cameras}}
 
     def batch_of(rows: torch.Tensor) -> dict[str, Any]:
-        features = to_lerobot(examples.observations(rows), sources, [source.task.instruction] * len(rows))
+        features = to_lerobot(examples.observations(rows), sources, [source.instructions[row] for row in rows.tolist()])
         return before({**features, ACTION: examples.chunks(rows, chunk)})
 
     return batch_of

@@ -4,7 +4,7 @@ from typing import Any
 
 from canon_gym.evaluation.tables import MISSING, ORACLE_NOTE, Table, marked
 from canon_gym.reproduction.catalogue import TABLES
-from canon_gym.reproduction.experiment import MaskExperiment
+from canon_gym.reproduction.experiment import Experiment, MaskExperiment
 
 _MOST_COLUMNS = 8
 """More variants than this go down the page."""
@@ -17,7 +17,7 @@ def as_table(summary: dict[str, Any]) -> Table:
     if isinstance(experiment, MaskExperiment):
         cell, note = _iou, f"IoU in % of the robot's mask / the target's, over {usual} of the expert's episodes."
     else:
-        cell, note = _success, f"Success in % of {usual} episodes, with 95% intervals. {_training(rows)}"
+        cell, note = _success, f"Success in % of {usual} episodes, with 95% intervals. {_training(experiment, rows)}"
     note += f" {ORACLE_NOTE}" * any(row["oracle"] for row in rows)
     note += " This is a quick run, which only shows that the command works." * summary["choices"]["quick"]
 
@@ -47,12 +47,13 @@ def _iou(cell: dict[str, Any]) -> str:
     return "/".join(MISSING if cell[key] is None else f"{100 * cell[key]:.1f}" for key in ("iou_robot", "iou_target"))
 
 
-def _training(rows: list[dict[str, Any]]) -> str:
+def _training(experiment: Experiment, rows: list[dict[str, Any]]) -> str:
     seeds = len(rows[0]["weights_sha256"])
     recipes = dict.fromkeys(
         "{demonstrations} demonstrations and {steps} steps of {batch_size}".format(**row["training"]) for row in rows
     )
-    masks = dict.fromkeys(row["masks"] for row in rows if row["masks"] not in (None, "sim", "sam2"))
+    named = {method.label for method in experiment.methods if "masks" in method.scoring}
+    masks = dict.fromkeys(row["masks"] for row in rows if row["masks"] and row["method"] not in named)
     return (
         f"{seeds} training seed{'s' * (seeds > 1)} of the preset {rows[0]['training']['preset']}, on "
         f"{' or '.join(recipes)}." + f" Masks that a row does not name: {', '.join(masks)}." * bool(masks)

@@ -17,6 +17,7 @@ from canon_gym.evaluation.store import read_whole_run
 from canon_gym.evaluation.summary import OOD_MEAN
 from canon_gym.files import write_text
 from canon_gym.learning.runtime import pick_device
+from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.perception.sources import check_choice
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.train import PRESETS
@@ -138,8 +139,11 @@ def _mask_rows(
     for index, method in enumerate(experiment.methods):
         masks = str(shop.adapter(task)) if method.adapted else method.masks
         count, cells = min(method.episodes or episodes, episodes), {}
+        weights = Canonicalizer(masks=masks, prompts=method.prompts, task=task).describe()["masks_sha256"]
+        now = {"masks_sha256": weights, "versions": task.versions()}
         for name in names:
-            if not (kept := folder / "runs" / f"{index}-{name}-{count}.json").exists():
+            kept = folder / "runs" / f"{index}-{name}-{count}.json"
+            if not kept.exists() or not json.loads(kept.read_bytes()).items() >= now.items():
                 announce(f"Scoring {method.label} on {name}")
                 found = score_perception(name, masks, prompts=method.prompts, episodes=count, device=shop.device)
                 write_text(kept, json.dumps(found, indent=1) + "\n")

@@ -67,12 +67,12 @@ def _uploads_with(xml: Callable[[], str], props: tuple[Prop, ...]) -> _Uploads:
         mesh.uservert, mesh.usernormal, mesh.userface = (
             a.ravel() for a in (prop.vertices, prop.normals, prop.triangles)
         )
-        material = spec.add_material(name=name)
+        # A plain one gets no material: OpenGL holds under 1000, and the segmenter's stock has more props than that.
         if prop.texture is not None and prop.uv is not None:
             height, width, _ = prop.texture.shape
             texture = spec.add_texture(name=name, type=mujoco.mjtTexture.mjTEXTURE_2D, height=height, width=width)
             texture.data, mesh.usertexcoord = prop.texture.tobytes(), prop.uv.ravel()
-            material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
+            spec.add_material(name=name).textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
     return _Uploads(spec.compile())
 
 
@@ -93,7 +93,7 @@ def _add_prop(scene: mujoco.MjvScene, model: mujoco.MjModel, index: int, placed:
     rgba = np.array([*(placed.prop.colour if plain else (1, 1, 1)), 1], np.float32)
     mujoco.mjv_initGeom(drawn, mujoco.mjtGeom.mjGEOM_MESH, np.ones(3), position, rotation.ravel(), rgba)
     drawn.dataid = 2 * mesh  # The odd numbers are the convex hulls.
-    drawn.matid, drawn.texcoord = model.material(_prop_name(index)).id, not plain
+    drawn.matid, drawn.texcoord = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_MATERIAL, _prop_name(index)), not plain
     drawn.specular, drawn.shininess = PROP_SPECULAR, PROP_SHININESS
     drawn.objtype, drawn.category = mujoco.mjtObj.mjOBJ_UNKNOWN, mujoco.mjtCatBit.mjCAT_STATIC
     drawn.segid, drawn.transparent = scene.ngeom, False

@@ -29,6 +29,7 @@ _PICK: dict[str, Any] = {
     "horizon": 80,
     "practice": 60,
     "cameras": ("agentview", "armview"),
+    "carried": (),
     # Coupled, the controller cancels an arm's own inertia, so an action moves either arm's hand alike.
     "control": Control(input_type="absolute", input_ref_frame="world", uncouple_pos_ori=False),
 }

@@ -214,3 +214,14 @@ def test_each_slots_phrase_reaches_the_picker(make, monkeypatch):
 def test_both_cameras_are_fixed_and_so_show_a_camera_shift():
     env = TaskEnv(PICK, cameras="armview", image_size=16)
     assert not same(*(env.reset(seed=SEED, options={"shifts": shift})[0] for shift in ((), CameraPose(1))))
+
+
+def test_no_shift_paints_the_yellow_cube(make):
+    env = make("CanonChoose-ID", view="rgb")
+    seed = next(seed for seed in range(20) if "yellow" in env.reset(seed=seed)[1]["instruction"])
+
+    def yellow(*shifts):
+        red, green, blue = env.reset(seed=seed, options={"shifts": shifts})[0]["agentview_image"].astype(int).T
+        return ((red > 150) & (green > 150) & (blue < 60)).sum()
+
+    assert yellow(Recolor("background", "blue")) == yellow() > 10

@@ -52,8 +52,11 @@ def reproduce(
     for name, value in {"seeds": seeds, "episodes": episodes, **asdict(chosen)}.items():
         if name in ("seeds", "episodes", "demonstrations", "steps") and value is not None:
             whole_number(name, value, 1, 10**9 if name == "steps" else MAX_EPISODES)
+    seeds = seeds or (experiment.seeds if isinstance(experiment, Experiment) and not chosen.quick else 1)
+    fewest = min(seeds, 2)  # The interval over training seeds resamples the episodes.
+    episodes = whole_number("episodes", episodes or (fewest if chosen.quick else EPISODES), fewest, MAX_EPISODES)
     shop = Workshop(Path(out).expanduser(), chosen, str(pick_device(device)))
-    folder, episodes = shop.folder / "tables" / table, episodes or (1 if chosen.quick else EPISODES)
+    folder = shop.folder / "tables" / table
     scenes: dict[str, list[str]] = {}
     for name in experiment.tasks:
         scenes.setdefault(lookup(name)[0].scene, []).append(name)
@@ -61,7 +64,6 @@ def reproduce(
     if isinstance(experiment, MaskExperiment):
         rows = _mask_rows(experiment, groups[0][: 1 if chosen.quick else None], shop, folder, episodes)
     else:
-        seeds = seeds or (1 if chosen.quick else experiment.seeds)
         rows = _success_rows(experiment, groups, shop, folder, seeds, episodes)
     summary = {"format": FORMAT, "table": table, "choices": asdict(chosen), "rows": rows}
     write_text(folder / "table.json", json.dumps(summary, indent=1) + "\n")
@@ -117,9 +119,9 @@ def _success_row(task: str, about: dict[str, Any], method: Method, group: str, n
         cells[OOD_MEAN] = {"rate": first["ood"]["mean"], "interval": first["ood"]["interval"]}
     pooled = about["methods"].get(group, {"cells": {}})["cells"]
     for variant, cell in cells.items():
-        own = [each["cells"][variant]["successes"] for each in policies if variant in each["cells"]]
-        kept = {key: pooled.get(variant, cell)[key] for key in ("rate", "interval")}
-        cells[variant] = {**kept, "successes": own, "iou_target": cell.get("iou_target")}
+        own = [each["cells"][variant] for each in policies if variant in each["cells"]]
+        cells[variant] = {key: pooled.get(variant, cell)[key] for key in ("rate", "interval")}
+        cells[variant] |= {key: [each[key] for each in own] for key in ("successes", "iou_target")}
     training = ("preset", "settings", "demonstrations", "steps", "batch_size", "learning_rate")
     return {
         "task": task,

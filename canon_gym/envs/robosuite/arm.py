@@ -17,6 +17,7 @@ from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.robosuite.model_file import ModelFile
 from canon_gym.envs.robosuite.parts import contact_stage, finger_pads, geoms_under, robot_parts
 from canon_gym.envs.robosuite.scene import MujocoScene
+from canon_gym.envs.robosuite.tabletop import Landmarks
 from canon_gym.envs.simulator import ROBOSUITE_ENV_TYPE, Stage
 from canon_gym.frames import TABLE, Frame, Label
 from canon_gym.rendering.shading import SAMPLES
@@ -50,6 +51,8 @@ class ArmTask(ABC):
     """The root of the bodies that make up the target."""
     twin_bodies: tuple[str, ...] = ()
     """Those that must look like the target under every shift."""
+    other_body: str | None = None
+    """One that the task needs, and that no shift may paint."""
     robot = "Panda"
     """The arm, by robosuite's name."""
 
@@ -79,7 +82,9 @@ class ArmTask(ABC):
         for body in self.twin_bodies:
             self._twins |= geoms_under(model, body)
         painted = np.where(self._twins, np.uint8(Label.TARGET), self._parts)
-        self.scene = MujocoScene(model, data, painted, renderer, template.sim.model._model, template.model.get_xml)
+        others = np.flatnonzero(geoms_under(model, self.other_body)).tolist() if self.other_body else ()
+        shared = template.sim.model._model, template.model.get_xml
+        self.scene = MujocoScene(model, data, painted, renderer, *shared, Landmarks(objects=others))
 
     def configure(self, control: Control) -> None:
         self.controller = PandaController(self.env, self.model, self.data, control)

@@ -63,7 +63,7 @@ class Choose(Pick):
     """A `Naming` simulator."""
 
     env_name = envs.CanonChoose.__name__
-    twin_bodies = (f"{layout.TWIN}_main",)
+    twin_bodies, other_body = (f"{layout.TWIN}_main",), f"{layout.LANDMARK}_main"
 
     @property
     def phrase(self) -> str:

@@ -69,24 +69,31 @@ def fingerprint(folder: Path) -> str:
     return digest.hexdigest()
 
 
+@contextmanager
+def quiet_transformers(extra: str) -> Iterator[None]:
+    """Its bars and warnings would land in the middle of a control loop's output. What matters is raised."""
+    logging = require("transformers", extra).logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
 def load(kind: str, folder: Path, **options: Any) -> Any:
     """A config, a processor or a model, through transformers' class of this name."""
     from safetensors import SafetensorError
 
     transformers = require("transformers", "foundation")
-    # Its bars and warnings would land in the middle of a control loop's output. What matters is raised here.
-    logging = transformers.logging
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
     try:
-        return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=False, **options)
+        with quiet_transformers("foundation"):
+            return getattr(transformers, kind).from_pretrained(folder, trust_remote_code=False, **options)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"{folder} is damaged, or is not for {kind}. Download it again. ({error})") from error
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def load_model(kind: str, folder: Path, **options: Any) -> Any:

@@ -2,11 +2,15 @@
 
 import json
 import lzma
+import os
+import secrets
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "canon_gym.cli"]
@@ -57,3 +61,24 @@ def stock_lift(ours=None, **keywords):
             env.sim.set_state_from_flattened(ours.snapshot())
             env.sim.forward()
     return env
+
+
+def on_ray(words, folder):
+    """Run a command on a new cluster, in namespaces of its own: processes that end with it, and a network with
+    loopback alone, since Ray's head looks for cloud metadata even with its statistics off."""
+    unshare = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    unshare += ["--map-root-user"] * (os.geteuid() != 0)
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("this machine allows no network namespace")
+    ray = f"{Path(sys.executable).parent}/ray start --head --num-cpus 2 --node-ip-address 127.0.0.1 --port 6379"
+    ray += " --disable-usage-stats --include-dashboard false --object-store-memory 100000000"
+    script = f"ip link set lo up && {ray} && {shlex.join(COMMAND)} {words} --ray 127.0.0.1:6379"
+    environment = os.environ | {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
+    }
+    done = subprocess.run(
+        [*unshare, "sh", "-c", script], env=environment, cwd=folder, capture_output=True, text=True, timeout=400
+    )
+    assert done.returncode == 0, done.stdout + done.stderr

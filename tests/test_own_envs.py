@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
-from support import ROOT, cli, lines_of, same
+from support import ROOT, cli, lines_of, on_ray, same
 
 import canon_gym
 from canon_gym.datasets.collect import collect
@@ -368,14 +368,15 @@ def test_a_segmenter_gets_its_frames_with_the_defaults_and_without_a_tabletop(ta
 
 
 @pytest.mark.slow
-def test_ray_nodes_get_the_task():
+def test_ray_nodes_get_the_task(tmp_path):
     pytest.importorskip("ray")
-    register("Door", horizon=2)
-    results = canon_gym.evaluate(
-        "MyDoor-ID", lambda _: np.zeros(7), episodes=1, view="rgb", renderer="fast", ray="local"
+    (tmp_path / "mine.py").write_text(
+        "import canon_gym, robosuite\n"
+        "canon_gym.register('MyDoor', lambda: robosuite.make('Door', robots='Panda'), simulator='robosuite', "
+        "target='Door', table='table_visual', instruction='open', horizon=2, expert=lambda env: [0] * 7)"
     )
-    assert not results.summary["errors"]
-    assert "MyDoor" in json.dumps(results.summary)
+    on_ray("--import mine eval MyDoor-ID --policy expert --episodes 1 --renderer fast --videos 0 --out run", tmp_path)
+    assert [(line["steps"], line["error"]) for line in lines_of(tmp_path / "run")] == [(2, None)]
 
 
 @pytest.mark.slow

@@ -1,20 +1,15 @@
 """Policies over the network, and the plan over Ray. Everything here stays on loopback."""
 
-import os
 import re
-import secrets
-import shlex
 import socket
 import subprocess
-import sys
 import threading
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from support import COMMAND, DEVELOPMENT_SEED, lines_of
+from support import COMMAND, DEVELOPMENT_SEED, lines_of, on_ray
 from websockets.sync.server import serve
 
 from canon_gym import evaluate
@@ -120,20 +115,6 @@ def test_objects_never_travel():
 
 
 def test_ray_plays_the_same_plan(local, tmp_path):
-    """In namespaces of its own: a network with loopback alone, and processes that end with it."""
-    unshare = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    unshare += ["--map-root-user"] * (os.geteuid() != 0)
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
-        pytest.skip("this machine allows no network namespace")
-    ray = f"{Path(sys.executable).parent}/ray start --head --num-cpus 2 --node-ip-address 127.0.0.1 --port 6379"
-    ray += " --disable-usage-stats --include-dashboard false --object-store-memory 100000000"
     words = f"eval CanonLift --policy bundled:fmp-l0 --episodes 3 --seed {DEVELOPMENT_SEED} --num-envs 3 --videos 0"
-    script = f"ip link set lo up && {ray} && {shlex.join(COMMAND)} {words} --ray 127.0.0.1:6379 --out {tmp_path}/run"
-    environment = os.environ | {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(),
-    }
-    done = subprocess.run([*unshare, "sh", "-c", script], env=environment, capture_output=True, text=True, timeout=400)
-    assert done.returncode == 0, done.stdout + done.stderr
+    on_ray(f"{words} --out run", tmp_path)
     assert outcomes(lines_of(tmp_path / "run")) == local

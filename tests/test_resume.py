@@ -1,6 +1,7 @@
 """The command, stopped in every way."""
 
 import json
+import re
 import resource
 import shutil
 import signal
@@ -165,8 +166,8 @@ def test_a_bad_policy_is_an_error_shown_apart_and_can_be_mended(tmp_path):
     shown = cli(*words, cwd=tmp_path, status=1).stdout
     assert shown.count("2 errors") == 3
     assert "0/" not in shown, "an error is not a failure"
-    assert {record["policy"]: record["error"] for record in lines_of(tmp_path / "run")} == {
-        "mine:raises": "The policy failed: ZeroDivisionError: division by zero",
+    assert {record["policy"]: re.sub(r":\d+", "", record["error"]) for record in lines_of(tmp_path / "run")} == {
+        "mine:raises": "The policy failed: ZeroDivisionError: division by zero (at mine.py)",
         "mine:nan": "The policy returned NaN or inf.",
         "mine:short": "The policy returned shape (6,). Valid: (7,) or (steps, 7).",
     }

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from canon_gym import __version__
 from canon_gym.cli import data, evaluate, inspect, preview, reproduce, score, serve, train
 from canon_gym.errors import CanonError, InputError
 
@@ -16,7 +17,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"canon_gym {__version__}")
+        raise typer.Exit
 
 
 @app.callback()
@@ -25,6 +33,7 @@ def _import_modules(
         list[str] | None,
         typer.Option("--import", metavar="MODULE", help="First import this module, which registers your own tasks."),
     ] = None,
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
     sys.path.append(str(Path.cwd()))  # For these, and for a policy's module:factory.
     for module in modules or []:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from canon_gym.cli.interrupt import resumable
 from canon_gym.cli.options import DEPTH, MASKS, Device, Groups, Prompts, parse_groups, parse_prompts
 from canon_gym.errors import InputError
 
@@ -72,7 +73,6 @@ def evaluate(
 
 
 def _evaluate(tasks: list[str], policies: list[str], out: Path | None, **options: Any) -> None:
-    from canon_gym.cli.terminal import resumable
     from canon_gym.evaluation import run
 
     warnings.simplefilter("ignore", run.EpisodeErrors)  # The table shows them.

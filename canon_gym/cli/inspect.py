@@ -56,6 +56,7 @@ def doctor() -> None:
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no CUDA device (none is needed)"
     print(f"canon_gym {__version__}, Python {platform.python_version()}, torch {torch.__version__}")
     print(f"{usable_cores()} cores, {gpu}")
+    print("Trying each simulator. The first time, this compiles the renderer for half a minute.", flush=True)
     # One task per simulator and renderer, each in a process of its own, since a bad driver can crash one.
     built_in = [task for task in TASKS.values() if not task.own]
     checks = {(task.packages, renderer): task for task in reversed(built_in) for renderer in task.renderers}

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from canon_gym.cli.interrupt import resumable
 from canon_gym.cli.options import Depth, Device, Masks
 
 
@@ -22,7 +23,7 @@ def reproduce(
     device: Device = "auto",
 ) -> None:
     """Collect, train, evaluate and report one of the papers' tables. The same command again resumes."""
-    from canon_gym.cli.terminal import resumable, show
+    from canon_gym.cli.terminal import show
     from canon_gym.reproduction import run
     from canon_gym.reproduction.display import as_table
 

@@ -1,11 +1,7 @@
-"""What several commands print."""
+"""Tables on the terminal."""
 
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 
-import typer
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -13,16 +9,6 @@ from rich.text import Text
 
 _OPTIONAL = ("Pairs", "p")
 """Columns that a narrow terminal does without. The report has them."""
-
-
-@contextmanager
-def resumable(out: Path | None) -> Iterator[None]:
-    """On Ctrl-C, say how to go on."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        print("Stopped." + f" What is finished is in {out}; the same --out resumes." * bool(out), file=sys.stderr)
-        raise typer.Exit(130) from None
 
 
 def show(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], note: str = "", labels: int = 1) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from canon_gym.cli.interrupt import resumable
 from canon_gym.cli.options import (
     FOOTAGE,
     Cameras,
@@ -41,6 +42,7 @@ def _budget(default: Any, **changes: float | None) -> Any:
 
 
 @train.command()
+@resumable("<out>.partial")
 def policy(
     data: Annotated[Path, Argument(help="A file of demonstrations.")],
     out: Out,
@@ -76,6 +78,7 @@ def policy(
 
 
 @train.command()
+@resumable("<out>.partial")
 def segmenter(
     task: Annotated[str, Argument(help="Such as CanonLift. Only its ID scene is rendered.")],
     out: Out,
@@ -115,6 +118,7 @@ def bundled(task: Annotated[str, Argument(help="Such as CanonLift.")], device: D
 
 
 @train.command()
+@resumable("<out>.partial")
 def sam3(
     data: Demonstrations,
     out: Out,
@@ -135,6 +139,7 @@ def sam3(
 
 
 @train.command()
+@resumable("<out>.partial")
 def da3(
     data: Demonstrations,
     out: Out,
@@ -155,6 +160,7 @@ def da3(
 
 
 @train.command()
+@resumable("<out>.partial")
 def distill(
     data: Annotated[list[Path], Argument(help=f"Each a {FOOTAGE}.")],
     out: Out,

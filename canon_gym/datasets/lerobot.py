@@ -53,8 +53,11 @@ def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *,
 
     features = {key: feature(key) for key in keys}
     kinds = {key: "uint8" if spec["dtype"] == "image" else spec["dtype"] for key, spec in features.items()}
-    with staged(out) as scratch:
-        target = _dataset_class().create(_NO_REPOSITORY, fps, features, scratch, robot_type=robot, use_videos=False)
+    with _without_bars(), staged(out) as scratch:
+        # No video is read, and the search for the default decoder warns where FFmpeg's libraries are missing.
+        target = _dataset_class().create(
+            _NO_REPOSITORY, fps, features, scratch, robot_type=robot, use_videos=False, video_backend="pyav"
+        )
         try:
             for episode in track(source.demonstrations(list(keys.values())), "Exporting", len(source.names)):
                 arrays, words = episode.arrays, episode.attributes.get("instruction", task.instruction)
@@ -156,6 +159,20 @@ def _array(tensor: Any, key: str) -> np.ndarray:
 
 def _dataset_class() -> Any:
     return require("lerobot.datasets.lerobot_dataset", "lerobot").LeRobotDataset
+
+
+@contextmanager
+def _without_bars() -> Iterator[None]:
+    """Hugging Face's `datasets` would draw one for each episode, across ours."""
+    _dataset_class()  # So that a missing extra is reported by LeRobot's name.
+    datasets = require("datasets", "lerobot")
+    shown = not datasets.are_progress_bars_disabled()
+    datasets.disable_progress_bars()
+    try:
+        yield
+    finally:
+        if shown:
+            datasets.enable_progress_bars()
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """Play episodes: simulators in worker processes; perception and policies here, batched over the slots that wait."""
 
 import sys
+import traceback
 from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -210,7 +212,7 @@ class _Table:
 def _chunk(answer: Any, size: int) -> np.ndarray:
     """A policy's answer as (steps, action size)."""
     if isinstance(answer, BaseException):
-        raise CanonError(f"The policy failed: {_words(answer)}")
+        raise CanonError(f"The policy failed: {_words(answer)}{_place(answer)}")
     try:
         chunk = np.array(answer, np.float64, ndmin=2)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -220,6 +222,15 @@ def _chunk(answer: Any, size: int) -> np.ndarray:
     if not np.isfinite(chunk).all():
         raise CanonError("The policy returned NaN or inf.")
     return chunk
+
+
+def _place(error: BaseException) -> str:
+    """The last line that is neither ours nor a library's, since an episode's record holds no traceback."""
+    ours = Path(__file__).parents[1]
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not (path := Path(frame.filename)).is_relative_to(ours) and "site-packages" not in path.parts:
+            return f" (at {path.name}:{frame.lineno})"
+    return ""
 
 
 def _words(error: BaseException) -> str:

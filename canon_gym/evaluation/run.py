@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -91,6 +91,10 @@ def evaluate(
         "image_size": image_size,
         "renderer": renderer,
     }
+    if not isinstance(tasks, Iterable):
+        raise InputError(
+            f'tasks must be names or ids, such as "CanonLift", not {tasks!r}. `canon_gym.register` names your own env.'
+        )
     names, extra = (tasks,) if isinstance(tasks, str) else tuple(tasks), dict(variants or {})
     if added := suite_variants(suite, severity) + sweep_variants(sweep, levels):
         names = tuple(each for name in names for each in _beside_id(name))

@@ -4,6 +4,7 @@ Commands come as `(slot, Job)` or `(slot, actions)` on standard input, and each 
 `(slot, error)` on standard output.
 """
 
+import logging
 import os
 import pickle
 import queue
@@ -106,6 +107,8 @@ class _Slot:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not land among the replies.
+    # A user's task imports robosuite as it is unpickled, and each worker would repeat robosuite's advice.
+    logging.getLogger("robosuite_logs").disabled = True
     commands: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:

@@ -1,6 +1,8 @@
 """`depth="da3"`: Depth Anything 3, on each picture by itself."""
 
 import json
+import logging
+import os
 import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -70,6 +72,8 @@ class DepthAnything3(Source):
 def _library() -> Any:
     if not hasattr(torch.jit, "script"):
         raise SetupError(f'Depth Anything 3 needs a torch before 2.16, not {torch.__version__}: pip install ".[da3]"')
+    os.environ.setdefault("DA3_LOG_LEVEL", "WARN")  # Or it prints its choice of layers on standard output.
+    logging.getLogger("xformers").setLevel(logging.ERROR)  # It asks for attention kernels that nothing here calls.
     with warnings.catch_warnings(action="ignore"):  # Of deprecations in its own code.
         for module in ("model.da3", "cfg", "registry"):
             require(f"depth_anything_3.{module}", "da3")

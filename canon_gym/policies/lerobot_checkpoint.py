@@ -1,8 +1,8 @@
 """LeRobot's checkpoint folders. Its loaders go on without missing weights or statistics; these refuse."""
 
 import hashlib
+import io
 import json
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -16,7 +16,7 @@ from lerobot.processor import NormalizerProcessorStep, UnnormalizerProcessorStep
 
 from canon_gym.errors import CanonError, InputError, SetupError, require
 from canon_gym.files import refuse_existing, staged
-from canon_gym.hub import download
+from canon_gym.hub import download, quiet_transformers
 
 RECORD = "canon_gym.json"
 """Beside LeRobot's files, in a checkpoint that was trained here: its scene, inputs and training."""
@@ -40,9 +40,16 @@ def locate(name: str) -> Path:
 
 
 @contextmanager
+def quietly() -> Iterator[None]:
+    """LeRobot prints each stage of building a model."""
+    with quiet_transformers("lerobot"), redirect_stdout(io.StringIO()):
+        yield
+
+
+@contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
-        with redirect_stdout(sys.stderr):
+        with quietly():
             yield
     except CanonError:
         raise

@@ -102,7 +102,8 @@ def _configure(base: str, source: Demonstrations, settings: Mapping[str, Any], d
 
 def _with_new_expert(config: Any) -> Any:
     try:
-        return SmolVLAPolicy(config).to(config.device)
+        with files.quietly():
+            return SmolVLAPolicy(config).to(config.device)
     except Exception as error:
         raise InputError(
             f"LeRobot cannot build an expert on {config.vlm_model_name}. Check that model's files, and that "

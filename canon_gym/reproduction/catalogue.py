@@ -141,7 +141,7 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
         "ARRO: an altered scene",
         ("CanonLift-ID",),
         (RGB, AUGMENTED, MASKED, ARRO, _oracle(ARRO)),
-        variants={
+        variants=lambda: {
             "variants": {"altered": [BackgroundTexture(1), TableTexture(1), RobotColour(1), Distractors(0.5)]}
         },
     ),
@@ -163,7 +163,7 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
         "Every visual factor at severity 0.5, on Lift",
         ("CanonLift",),
         (RGB, AUGMENTED, MASKED, ARRO, L0, L1, _oracle(L0)),
-        variants={"suite": "visual"},
+        variants=lambda: {"suite": "visual"},
     ),
     "headline": Experiment("Both colours at once, on Lift", ("CanonLift",), (RGB, AUGMENTED, L0, L1, BLIND)),
 }  # fmt: skip

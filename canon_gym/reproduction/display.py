@@ -17,12 +17,12 @@ def as_table(summary: dict[str, Any]) -> Table:
     if isinstance(experiment, MaskExperiment):
         cell, note = _iou, f"IoU in % of the robot's mask / the target's, over {usual} of the expert's episodes."
     else:
-        cell, note = _success, f"Success in % of {usual} episodes, with 95% intervals. {_training(experiment, rows)}"
+        cell, note = _success, f"Success in % of {_episodes(usual)}, with 95% intervals. {_training(experiment, rows)}"
     note += f" {ORACLE_NOTE}" * any(row["oracle"] for row in rows)
     note += " This is a quick run, which only shows that the command works." * summary["choices"]["quick"]
 
     def label(row: dict[str, Any]) -> str:
-        few = f", {row['episodes']} episode{'s' * (row['episodes'] > 1)}" * (row["episodes"] < usual)
+        few = f", {_episodes(row['episodes'])}" * (row["episodes"] < usual)
         return marked(row["method"] + few, row["oracle"])
 
     grid = [[label(row), *(cell(row["cells"][v]) if v in row["cells"] else MISSING for v in variants)] for row in rows]
@@ -36,6 +36,10 @@ def as_table(summary: dict[str, Any]) -> Table:
         for index, (task, line, paper) in enumerate(zip(tasks, grid, published, strict=True))
     ]
     return Table(experiment.title, ["Task", "Method", *variants, *["Paper"] * any(published)], lines, note, labels=2)
+
+
+def _episodes(count: int) -> str:
+    return f"{count} episode{'s' * (count > 1)}"
 
 
 def _success(cell: dict[str, Any]) -> str:

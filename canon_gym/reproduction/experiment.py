@@ -1,6 +1,6 @@
 """What a table of results is made of."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,8 +34,8 @@ class Experiment:
     preset: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     budget: Budget | None = None
-    variants: Mapping[str, Any] = field(default_factory=dict)
-    """`variants` or `suite`, as keywords of `evaluate`."""
+    variants: Callable[[], Mapping[str, Any]] = dict
+    """Makes `variants` or `suite`, as keywords of `evaluate`. A shift may need an extra that other tables do not."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from canon_gym.evaluation.plan import MAX_EPISODES
 from canon_gym.evaluation.report import Results
 from canon_gym.evaluation.run import evaluate
 from canon_gym.evaluation.store import read_whole_run
+from canon_gym.evaluation.suite import suite_variants
 from canon_gym.evaluation.summary import OOD_MEAN
 from canon_gym.files import write_text
 from canon_gym.learning.runtime import pick_device
@@ -79,6 +80,8 @@ def _success_rows(
     def name(method: Method, seed: int) -> str:
         return f"{method.label} #{seed}" if seed else method.label
 
+    variants = experiment.variants()
+    suite_variants(variants.get("suite"), None)  # A missing extra is refused now, and not after the training.
     runs = []
     for seed in range(seeds):
         for names in groups:
@@ -95,7 +98,7 @@ def _success_rows(
                 announce(f"Playing {run}")
                 played = evaluate(
                     names, policies, episodes=min(most or episodes, episodes), out=run, videos=0, device=shop.device,
-                    max_steps=_QUICK_STEPS if shop.choices.quick else None, **experiment.variants,
+                    max_steps=_QUICK_STEPS if shop.choices.quick else None, **variants,
                 )  # fmt: skip
                 if errors := [each["error"] for each in played.episodes if each["error"]]:
                     raise CanonError(f"{len(errors)} episodes of {run} failed, and will be played again: {errors[0]}")

@@ -52,8 +52,8 @@ def load_policy(spec: Any, task: Task | str | None = None, device: str = "cpu", 
     if ":" in spec:
         return from_factory(spec)
     raise InputError(
-        f"Unknown policy {spec!r}, and no such folder. Valid: expert, bundled:NAME, a checkpoint folder, the hub name of a LeRobot "
-        "checkpoint, module:factory, ws://host:port."
+        f"Unknown policy {spec!r}, and no such folder. Valid: expert, bundled:NAME, a checkpoint folder, the hub "
+        "name of a LeRobot checkpoint, module:factory, ws://host:port."
     )
 
 

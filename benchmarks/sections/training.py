@@ -11,6 +11,9 @@ from timing import command
 from canon_gym.cli import app
 from canon_gym.evaluation.perception import ALL, score_perception
 
+IOU_BARS = {"robot": 0.97, "target": 0.93}
+"""Those that the bundled segmenter is held to."""
+
 
 def _seconds(*words):
     """Of a command in this process, where torch is loaded once."""
@@ -49,7 +52,7 @@ def _iou(masks, episodes):
 
 
 def from_nothing(scratch, quick):
-    """Lift's segmenter and policy by the default commands. The bundled ones, scored alike, set the targets."""
+    """Lift's segmenter and policy by the default commands. The bundled policy, scored alike, sets the bar."""
     data, segmenter, policy = scratch / "demos.hdf5", scratch / "segmenter", scratch / "policy"
     seconds = {
         "collect": command("collect", "CanonLift-ID", "--out", data, *["--episodes", 2] * quick),
@@ -67,6 +70,5 @@ def from_nothing(scratch, quick):
     bundled = _success("bundled:fmp-l0", scratch / "bundled", episodes)
     for variant, rate in _success(policy, scratch / "run", episodes).items():
         yield Figure(f"success on {variant}, of {episodes} episodes", rate, "%", at_least=bundled[variant])
-    bundled = _iou("learned", 1 if quick else 10)
     for mask, iou in _iou(str(segmenter), 1 if quick else 10).items():
-        yield Figure(f"lowest {mask} IoU over ID and OOD1-3", iou, "", at_least=round(bundled[mask], 3))
+        yield Figure(f"lowest {mask} IoU over ID and OOD1-3", iou, "", at_least=IOU_BARS[mask])

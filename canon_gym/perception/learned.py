@@ -1,12 +1,11 @@
 """The compact segmenter with its depth head, from a checkpoint."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
 
 import torch
 from torch.nn import functional as F
 
-from canon_gym.cores import has_idle_cores, side_by_side
+from canon_gym.cores import MAX_THREADS, has_idle_cores, side_by_side
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
 from canon_gym.files import BUNDLED
@@ -49,13 +48,15 @@ class LearnedPerception(Source):
     def predict(
         self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
     ) -> Frame:
-        pixels, see = as_tensor(frame["image"], self._device), partial(self._see, channels)
-        on_cpu, threads = self._device.type == "cpu", len(pixels) // 4
-        # torch's threads gain nothing on a few pictures, but two halves gain from a thread each.
-        halved = on_cpu and threads < 2 and torch.get_num_threads() > 1 and has_idle_cores()
-        with at_most_threads(threads):
-            batch = _CPU_BATCH * torch.get_num_threads() if on_cpu else 1024
-            parts = side_by_side(see, pixels.chunk(2)) if halved else [see(part) for part in pixels.split(batch)]
+        pixels, on_cpu = as_tensor(frame["image"], self._device), self._device.type == "cpu"
+
+        def see(share: torch.Tensor) -> list[Frame]:
+            return [self._see(channels, part) for part in share.split(_CPU_BATCH if on_cpu else 1024)]
+
+        # torch's own threads gain little on such small layers, and nothing on the resizing.
+        lanes = min(torch.get_num_threads(), MAX_THREADS) if on_cpu and has_idle_cores() else 1
+        with at_most_threads(1 if lanes > 1 else len(pixels) // 4):
+            parts = [part for share in side_by_side(see, pixels.chunk(lanes)) for part in share]
             seen = {channel: torch.cat([part[channel] for part in parts]) for channel in parts[0]}
         return like(frame["image"], seen)
 

@@ -21,7 +21,12 @@ class _Layer(nn.Module):
         self.norm: nn.BatchNorm2d | None = None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = self.convolution(x)
+        layer = self.convolution
+        if len(x) == 1 and x.is_cpu and not self.training and torch.backends.mkldnn.is_available():
+            # For a single small picture torch would choose a kernel of its own, which is half as fast.
+            x = torch.mkldnn_convolution(x, layer.weight, layer.bias, (1, 1), layer.stride, (1, 1), 1)
+        else:
+            x = layer(x)
         return (x if self.norm is None else self.norm(x)).relu_()
 
 

@@ -1,6 +1,7 @@
 """The view wrappers, single and vector."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from canon_gym.views import Palette
 from canon_gym.wrappers.pictures import chosen_keys, entries, picture_shapes, rewritten
 
 _CHANNELS = ("image", "labels", "depth")
+_PASS_BYTES = 2**22
+"""Of pictures that are perceived at a time. Those of a larger batch would fall out of the cache at every stage."""
 
 
 def _picture_keys(space: gym.Space, base: Any, keys: str | Sequence[str] | None) -> dict[str, str]:
@@ -70,7 +73,8 @@ class _Rewriter:
         for size in dict.fromkeys(sizes.values()):
             self._groups.append(group := copy.copy(view))
             group.cameras = tuple(camera for camera in view.cameras if sizes[camera] == size)
-        pictures = {camera: spaces.Box(0, 255, (*size, view.view.channels), np.uint8) for camera, size in sizes.items()}
+        self._shapes = {camera: (*size, view.view.channels) for camera, size in sizes.items()}
+        pictures = {camera: spaces.Box(0, 255, shape, np.uint8) for camera, shape in self._shapes.items()}
         self.space = self._with(space, pictures, spaces.Dict)
 
     def _with(self, tree: Any, pictures: dict[str, Any], kind: Callable[[dict], Any] = dict) -> Any:
@@ -86,11 +90,16 @@ class _Rewriter:
         pictures: dict[str, np.ndarray] = {}
         for eyes in self._groups:
             raw = [self._raw[camera] for camera in eyes.cameras]
-            frame = {channel: np.stack([batch[keys[channel]] for keys in raw], axis=1) for channel in self._given}
-            if self.missing:
-                frame |= stack(capture(self.missing, eyes.cameras))
-            drawn = eyes(frame, slots, first)
-            pictures |= {camera: np.ascontiguousarray(drawn[:, index]) for index, camera in enumerate(eyes.cameras)}
+            truth = stack(capture(self.missing, eyes.cameras)) if self.missing else {}
+            shapes = [self._shapes[camera] for camera in eyes.cameras]
+            shown = [np.empty((len(slots), *shape), np.uint8) for shape in shapes]
+            most = len(slots) if eyes.large else max(_PASS_BYTES // sum(map(math.prod, shapes)), 1)
+            for rows in (slice(start, start + most) for start in range(0, len(slots), most)):
+                frame = {channel: np.stack([batch[keys[channel]][rows] for keys in raw], 1) for channel in self._given}
+                drawn = eyes(frame | {key: values[rows] for key, values in truth.items()}, slots[rows], first[rows])
+                for index, whole in enumerate(shown):
+                    whole[rows] = drawn[:, index]
+            pictures |= zip(eyes.cameras, shown, strict=True)
         return pictures
 
     def __call__(self, batch: Any, slots: Sequence[int], first: Any, capture: Callable[..., Sequence[Frame]]) -> Any:

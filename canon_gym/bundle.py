@@ -37,7 +37,9 @@ class Recipe:
 
 
 _RECIPES = {
-    "lift": Recipe(24_000, 0.85, Budget(30_000, 128, 6e-3), 200, views=("rgb", "l0", "l1", "blind")),
+    "lift": Recipe(
+        24_000, 0.85, Budget(30_000, 128, 6e-3), 200, settings={"patched": 0.7}, views=("rgb", "l0", "l1", "blind")
+    ),
     "hinged": Recipe(28_800, 0, Budget(12_000, 128, 6e-3)),
     "ycb": Recipe(7200, 0.92, Budget(40_000, 128, 6e-3), 240, settings={"played": 4}),
     "pick": Recipe(3600, 0.5, Budget(1800, 16, 5e-3), 200, start="lift", views=("rgb", "l0", "arro")),

@@ -17,7 +17,7 @@ from canon_gym.frames import stack
 from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.loop import Budget
 from canon_gym.learning.runtime import seeded
-from canon_gym.perception.augment import augment, repaint
+from canon_gym.perception.augment import augment, reframe, repaint
 from canon_gym.perception.examples import gather
 from canon_gym.perception.losses import mask_loss, silog
 from canon_gym.perception.network import UNet, labels_from, masks_of
@@ -185,3 +185,13 @@ def test_depth_errors_forgive_a_scale_and_not_a_disparity(scale, seed):
     truth, labels = np.random.default_rng(seed).uniform(1, 2, (8, 8)), np.full((8, 8), 3)
     assert max(errors.mean() for errors in depth_errors(scale * truth, truth, labels).values()) < 2e-3
     assert min(errors.mean() for errors in depth_errors(scale / truth, truth, labels).values()) > 0.2
+
+
+def test_reframing_moves_a_picture_and_its_truth_together():
+    labels = torch.zeros(200, 40, 60, dtype=torch.uint8)
+    labels[:, 8:20, 30:45] = 3
+    with seeded(0):
+        moved = reframe({"image": labels[:, None].expand(-1, 3, -1, -1) / 3, "labels": labels, "depth": labels + 1.0})
+    assert 0.35 < (moved["labels"] != labels).any(dim=(1, 2)).float().mean() < 0.55
+    assert ((moved["image"][:, 0] > 0.5) != (moved["labels"] == 3)).sum(dim=(1, 2)).max() <= 4
+    assert torch.equal(moved["depth"], moved["labels"] + 1.0)

@@ -26,6 +26,7 @@ from canon_gym.learning.loop import Budget, fit
 from canon_gym.learning.muon import orthogonal
 from canon_gym.learning.runtime import seeded
 from canon_gym.learning.workspace import Workspace
+from canon_gym.policies.compact import _patched
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.policy import Turn
 from canon_gym.policies.train import train_policy
@@ -328,3 +329,12 @@ def test_a_segmenter_is_not_a_policy_and_wrong_pictures_are_refused():
 
 def test_the_bundle_is_within_its_size():
     assert sum(path.stat().st_size for path in BUNDLED.rglob("*")) < 30e6
+
+
+def test_a_patch_is_one_rectangle_of_other_pictures():
+    images = torch.arange(100, dtype=torch.uint8).view(-1, 1, 1, 1).expand(-1, 20, 30, 3).contiguous()
+    with seeded(0):
+        changed = (_patched(images, 0.7) != images).all(dim=3)
+    assert 55 < changed.any(dim=(1, 2)).sum() < 85
+    assert torch.equal(changed, changed.any(dim=2, keepdim=True) & changed.any(dim=1, keepdim=True))
+    assert changed.float().mean(dim=(1, 2)).max() <= 0.4

@@ -6,8 +6,9 @@ import numba
 import numpy as np
 import torch
 from scipy import ndimage
+from torch.nn import functional as F
 
-from canon_gym.frames import TABLE, Label
+from canon_gym.frames import TABLE, Frame, Label
 from canon_gym.perception.mottles import SIDE, mottles
 
 REGIONS = ((Label.BACKGROUND,), (Label.ARM, Label.GRIPPER), (Label.TARGET,), (TABLE,))
@@ -15,6 +16,8 @@ _REPAINTED = (0.3, 0.2, 0.8, 0.85)
 """How often each region gets a new colour."""
 _MOTTLED = (0.3, 0.15, 0.15, 0.45)
 """How often that is a pattern of two."""
+_REFRAMED, _ZOOM, _SLIDE = 0.45, 1.4, 0.12
+"""How often a picture is zoomed and slid, by up to what factor, and how far, in halves of its side."""
 
 
 class _Paints(NamedTuple):
@@ -154,3 +157,23 @@ def _spoil(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
                 values += rng.uniform(0, 25) * rng.standard_normal(values.shape, np.float32)
             images[index] = (values + 0.5).clip(0, 255)
     return images
+
+
+def reframe(batch: Frame) -> Frame:
+    """Zoom and slide some of these tensors' pictures, with their "labels" and "depth". "image" is (N, 3, H, W) float.
+
+    Without this, a segmenter among distractors learns to tell the target by its size and place.
+    """
+    images = batch["image"]
+    chosen, zoom, *slide = (2 * torch.rand(4, len(images), 1, 1) - 1).to(images.device)
+    chosen = chosen < 2 * _REFRAMED - 1
+    height, width = (torch.arange(1 - size, size, 2, device=images.device) / size for size in images.shape[2:])
+    places = width * _ZOOM**zoom + _SLIDE * slide[0], height[:, None] * _ZOOM**zoom + _SLIDE * slide[1]
+    grid = torch.stack(torch.broadcast_tensors(*places), dim=-1)
+
+    def moved(maps: torch.Tensor, mode: str) -> torch.Tensor:
+        new = F.grid_sample(maps.float(), grid, mode, "border", align_corners=False).to(maps.dtype)
+        return maps.where(~chosen[..., None], new)
+
+    flat = {key: moved(maps[:, None], "nearest")[:, 0] for key, maps in batch.items() if key != "image"}
+    return {"image": moved(images, "bilinear").contiguous(memory_format=torch.channels_last), **flat}

@@ -19,7 +19,7 @@ from canon_gym.learning import checkpoint
 from canon_gym.learning.loop import Budget, fit
 from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.learning.workspace import workspace
-from canon_gym.perception.augment import augment
+from canon_gym.perception.augment import augment, reframe
 from canon_gym.perception.examples import gather
 from canon_gym.perception.learned import KIND
 from canon_gym.perception.losses import mask_loss, silog
@@ -98,17 +98,17 @@ def fit_segmenter(
 ) -> tuple[UNet, float]:
     """`data` is as `examples.gather` gives it; without "depth", that head stays untrained."""
 
-    def draw(count: int) -> tuple[torch.Tensor, Frame]:
+    def draw(count: int) -> Frame:
         rows = torch.randint(len(data["image"]), (count,)).numpy()
         batch = {channel: values[rows] for channel, values in data.items()}
         batch["image"] = augment(batch["image"], batch.pop("coverage"))
         batch = {channel: torch.from_numpy(values).to(device) for channel, values in batch.items()}
-        return batch["image"].permute(0, 3, 1, 2) / 255, batch
+        return reframe({**batch, "image": batch["image"].permute(0, 3, 1, 2) / 255})
 
     def loss() -> torch.Tensor:
-        pictures, batch = draw(budget.batch_size)
+        batch = draw(budget.batch_size)
         with half_precision(device):
-            outputs = network(pictures)
+            outputs = network(batch["image"])
         logits, log_depth, truth = outputs[:, :3].float(), outputs[:, 3].float(), batch["labels"]
         value = mask_loss(logits, masks_of(truth))
         if "depth" not in batch:
@@ -120,7 +120,7 @@ def fit_segmenter(
 
     with seeded(seed, device):
         network = (start or UNet(WIDTHS)).requires_grad_().to(device)
-        network.add_norms(draw(256)[0] if start else None)
+        network.add_norms(draw(256)["image"] if start else None)
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         options: dict[str, Any] = {"orthogonal": network.hidden_weights(), "cuda_graph": False, "resume": resume}
         final = fit(network, loss, budget, "Training the segmenter", **options)

@@ -26,6 +26,8 @@ class CompactShape:
     stride: int = 4
     """Of the first convolution, whose filters are 4 pixels wide."""
     image_only: bool = False
+    patched: float = 0.0
+    """The share of training pictures that get a patch of another."""
     played: int | None = None
     """Actions played of each chunk. By default, all."""
 
@@ -36,6 +38,8 @@ class CompactShape:
         for name in ("chunk", "keypoints", "hidden"):
             whole_number(name, getattr(self, name), 1, 4096)
         whole_number("stride", self.stride, 1, 4)
+        if not 0 <= self.patched <= 1:
+            raise InputError(f"patched is a share of the pictures, from 0 to 1; not {self.patched}.")
         if self.image_only and not self.cameras:
             raise InputError("A blind policy sees nothing but `state`, so it cannot be image_only. Choose one.")
         if self.played is not None:
@@ -55,6 +59,19 @@ class _Keypoints(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return spatial_softmax(self.layers(images.float().mul_(1 / 64).sub_(2).permute(0, 3, 1, 2)))
+
+
+def _patched(images: torch.Tensor, share: float) -> torch.Tensor:
+    """Cover a rectangle with a piece of the batch's next picture, so that a wrong or missing mask is nothing new."""
+    count, height, width, channels = images.shape
+    top, left, tall, wide, chance = torch.rand(5, count, 1, device=images.device)
+    rows, columns = (torch.arange(size, device=images.device) for size in (height, width))
+    inside_rows = ((rows / height - top).abs() < 0.1 + 0.2 * tall) & (chance < share)
+    inside_columns = ((columns / width - left).abs() < 0.1 + 0.2 * wide).repeat_interleave(channels, dim=1)
+    pixels = images.reshape(count * height * width, channels)
+    places = torch.arange(len(pixels), device=images.device) + torch.randint(height * width, (1,), device=images.device)
+    others = pixels.index_select(0, (places + height * width) % len(pixels)).view(count, height, -1)
+    return others.where(inside_rows[..., None] & inside_columns[:, None], images.flatten(2)).view(images.shape)
 
 
 class CompactNetwork(ChunkNetwork):
@@ -77,6 +94,8 @@ class CompactNetwork(ChunkNetwork):
         return [each for each in self.parameters() if each.ndim > 1 and each is not self.head[1].weight]
 
     def guesser(self, images: Sequence[torch.Tensor], state: torch.Tensor) -> Guess:
+        if self.training and self.shape.patched:
+            images = [_patched(image, self.shape.patched) for image in images]
         points = [eye(image) for eye, image in zip(self.eyes, images, strict=True)]
         condition = self.condition(
             torch.cat(points if self.shape.image_only else [*points, self.state_scale(state)], 1)

@@ -33,7 +33,7 @@ def test_the_command_makes_table_i_and_then_resumes(tmp_path, monkeypatch):
         "rgb": None, "rgb, augmented": None, "l0": "learned", "l1": "learned", "l0, true masks": "sim",
     }  # fmt: skip
     assert [name for name, row in rows.items() if row["oracle"]] == ["l0, true masks"]
-    assert len({str(row["training"]) for row in rows.values()}) == 1
+    assert len({str(row["training"] | {"settings": None}) for row in rows.values()}) == 1
     assert rows["l0"]["weights_sha256"] == rows["l0, true masks"]["weights_sha256"] != rows["l1"]["weights_sha256"]
     assert (tmp_path / "tables/I/report.html").exists()
     tracked = [{**row, "masks": row["masks"] and row["masks"].replace("learned", "sam2")} for row in first["rows"]]

@@ -95,6 +95,9 @@ class Workshop:
         """Every method of an experiment gets the same demonstrations, network and budget."""
         preset, recipe = experiment.preset or self.choices.preset, self._recipe(task)
         settings = {**(recipe.settings if preset == "compact" else {}), **experiment.settings}
+        if method.recolour:
+            # On top of the repainting, patches leave this baseline unable to learn even ID within the budget.
+            settings.pop("patched", None)
         budget = experiment.budget or (recipe.policy if preset == "compact" else PRESETS[preset].budget)
         budget = _QUICK if self.choices.quick else replace(budget, steps=self.choices.steps or budget.steps)
         marks = {"recoloured": method.recolour, "blind": method.blind, "narrow": experiment.budget}

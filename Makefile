@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 SETUP := setup.cfg pyproject.toml scripts/environment.sh
 # Files with slow tests of libraries that only .venv312 has; and files that run there alone, to share the load.
-NEED_312 := foundation lerobot_data lerobot_policies maniskill
+NEED_312 := foundation lerobot_data lerobot_policies maniskill own_envs reproduce
 LEFT_TO_312 := footage prompts tracking
 # The two environments are tested side by side, so each keeps to one core.
 PYTEST := OMP_NUM_THREADS=1 LP_NUM_THREADS=1 bin/python -m pytest -q -p no:cacheprovider

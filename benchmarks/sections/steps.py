@@ -108,7 +108,8 @@ def tasks(scratch, quick):
             for column, keywords in columns.items():
                 batch = "num_envs" in keywords
                 try:
-                    ours = _step(episode, size, 1 if quick else 4 if batch or size == 512 else 8, **keywords)
+                    moments = 1 if quick else 4 if batch or size == 512 else 8
+                    ours = _step(episode, size, moments, repeats=1 if quick or size == 512 else 3, **keywords)
                 except InputError as error:  # The task has no bundled segmenter, or takes no clutter.
                     print(f"No figure for {task.name}, {column}: {error}")
                     continue

@@ -161,7 +161,7 @@ def test_a_scan_without_its_texture_is_not_drawn_plain(tmp_path):
         Clutter("013_apple", tmp_path).props()
 
 
-def test_procedural_distractors_stand_and_some_are_green():
-    props = [procedural(index) for index in range(60)]
+def test_procedural_distractors_stand_and_some_have_the_targets_hue():
+    props = [procedural(index, 0.3) for index in range(60)]
     assert all(prop.vertices[:, 2].min() == 0 and np.isfinite(prop.normals).all() for prop in props)
     assert 10 < sum(np.argmax(prop.colour) == 1 for prop in props) < 45

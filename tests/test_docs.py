@@ -47,7 +47,7 @@ def test_its_commands_parse(page):
     lines += re.findall(r"`(canon-gym [^`]*--[^`]*)`", page.read_text())
     for words in (shlex.split(line, comments=True) for line in lines if "canon-gym " in line):
         command, words = typer.main.get_command(app), words[1:]
-        while hasattr(command, "commands"):
+        while hasattr(command, "commands") and words[0] != "--help":
             words = words[2:] if words[0] == "--import" else words
             command, words = command.commands[words[0]], words[1:]
         options = {name for parameter in command.params for name in parameter.opts} | {"--help"}

@@ -23,9 +23,18 @@ def working_copy(model: mujoco.MjModel) -> mujoco.MjModel:
     # Otherwise each substep clears a flag for every bounding volume of every mesh, for a viewer: a fifth of a step.
     own.vis.global_.bvactive = 0
     own.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
-    if sys.platform == "linux" and hasattr(os, "memfd_create") and _place(own.qpos0) == _OWN_MAPPING:
+    if _has_memory_files() and _place(own.qpos0) == _OWN_MAPPING:
         _share(model, own)
     return own
+
+
+def _has_memory_files() -> bool:
+    """A limit on the size of files, as from `ulimit -f`, holds for these too."""
+    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
+        return False
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
 
 
 def _place(array: np.ndarray) -> int:

@@ -50,8 +50,9 @@ def reproduce(
     one_of("preset", chosen.preset, PRESETS)
     check_choice("labels", chosen.masks)
     check_choice("depth", chosen.depth)
-    for name, value in {"seeds": seeds, "episodes": episodes, **asdict(chosen)}.items():
-        if name in ("seeds", "episodes", "demonstrations", "steps") and value is not None:
+    counts = {"seeds": seeds, "episodes": episodes, "demonstrations": chosen.demonstrations, "steps": chosen.steps}
+    for name, value in counts.items():
+        if value is not None:
             whole_number(name, value, 1, 10**9 if name == "steps" else MAX_EPISODES)
     seeds = seeds or (experiment.seeds if isinstance(experiment, Experiment) and not chosen.quick else 1)
     fewest = min(seeds, 2)  # The interval over training seeds resamples the episodes.

@@ -5,7 +5,7 @@ from typing import Any
 
 from canon_gym.envs.tasks import register_ids
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # These load torch or a simulator, so they are imported on first use.
 _LAZY = {

@@ -207,12 +207,14 @@ def test_pictures_stream_through_a_file(tmp_path):
         Workspace(tmp_path).array("pictures", 400, [])
 
 
-def test_recolouring_repaints_each_example_anew_and_its_frames_alike(demos, tmp_path):
+def test_recolouring_repaints_half_of_the_examples_anew_and_their_frames_alike(demos, tmp_path):
     examples = examples_of(demos, tmp_path, view="rgb", recolour=True)
     with seeded(0):
         # At a demonstration's first step, both frames are the same one.
         pictures = examples.observations(torch.zeros(64, dtype=torch.long), frames=2)["agentview_image"].float()
-    table = pictures[:, :, 24:28, 4:8].mean(dim=(2, 3))
+    plain = examples_of(demos, tmp_path, view="rgb").observations(torch.zeros(1, dtype=torch.long))["agentview_image"]
+    assert (pictures[32:] == plain).all()
+    table = pictures[:32, :, 24:28, 4:8].mean(dim=(2, 3))
     assert table[:, 0].std(dim=0).min() > 40
     assert (table[:, 0] - table[:, 1]).abs().median() < 5
     with pytest.raises(InputError, match="Recolouring is for raw pictures"):

@@ -1,6 +1,7 @@
 """What a policy learns from: demonstrations in its view, drawn in batches from a cache on disk."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from canon_gym.views import VIEWS
 
 _PERCEPTION = ("view", "masks", "depth", "prompts")
 _SETUP = ("cameras", "image_size", "renderer", "controller")
+RECOLOURED = 0.5
+"""The share of each batch that `recolour` repaints. With no plain picture to start from, a policy learns far less."""
 _GPU_SHARE = 0.25
 """Pictures that fit in this share of a GPU's free memory are copied there."""
 
@@ -82,7 +85,7 @@ class Demonstrations:
             "data_sha256": digest,
             "split": split,
             "demonstrations": len(dataset.names),
-            "recolour": recolour,
+            "recolour": recolour and RECOLOURED,
         }
 
     def pictures(self) -> Iterator[np.ndarray]:
@@ -142,7 +145,8 @@ class Examples:
             rows = steps.to(self._pictures.device)
             pictures = self._pictures.index_select(0, rows.flatten()).unflatten(0, rows.shape)
             if self._labels is not None:
-                pictures = _recoloured(pictures, self._labels[rows])
+                some = slice(math.ceil(RECOLOURED * len(rows)))
+                pictures[some] = _recoloured(pictures[some], self._labels[rows[some]])
             pictures = pictures.to(self._device)
             batch |= {f"{camera}_image": pictures[:, :, index] for index, camera in enumerate(self._cameras)}
         return batch if frames > 1 else {key: values[:, 0] for key, values in batch.items()}

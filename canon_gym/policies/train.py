@@ -109,7 +109,7 @@ def train_policy(
         settings: Changes to the preset's network; docs/training.md lists them.
         view, masks, depth, prompts: As in `gym.make`. A file of canonical pictures brings its own.
         blind: See `state` alone.
-        recolour: Repaint the raw pictures at random, as in the segmenter's training.
+        recolour: Repaint half of the raw pictures at random, as in the segmenter's training.
         logs: A folder for TensorBoard.
     """
     data, out = Path(data), Path(out)

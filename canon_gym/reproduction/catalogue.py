@@ -6,7 +6,9 @@ from canon_gym.learning.loop import Budget
 from canon_gym.ood_variants import BackgroundTexture, Distractors, RobotColour, TableTexture
 from canon_gym.reproduction.experiment import Experiment, MaskExperiment, Method, Segmenter
 
-RGB, AUGMENTED = Method("rgb", "rgb"), Method("rgb, augmented", "rgb", recolour=True)
+RGB = Method("rgb", "rgb")
+AUGMENTED = Method("rgb, augmented", "rgb", recolour=True, without=("patched",))
+"""On development colours, patches on top of the repainting made this baseline weaker."""
 L0, L1, BLIND = Method("l0", "l0"), Method("l1", "l1"), Method("blind", "rgb", blind=True)
 MASKED, ARRO = Method("masked", "masked"), Method("arro", "arro")
 _VLM = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"

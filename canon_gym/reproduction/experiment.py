@@ -15,6 +15,8 @@ class Method:
     view: str
     recolour: bool = False
     blind: bool = False
+    without: tuple[str, ...] = ()
+    """Settings of the scene's recipe that it does not take."""
     scoring: Mapping[str, Any] = field(default_factory=dict)
     """`masks`, `depth` or `prompts` to play with, in place of those that it was trained with."""
     episodes: int | None = None

@@ -17,6 +17,7 @@ from canon_gym.evaluation.store import differences
 from canon_gym.files import BUNDLED, refuse_existing, write_text
 from canon_gym.learning.loop import Budget
 from canon_gym.perception.canonicalizer import Canonicalizer
+from canon_gym.policies.examples import RECOLOURED
 from canon_gym.policies.train import PRESETS, train_policy
 from canon_gym.progress import announce
 from canon_gym.reproduction.experiment import Experiment, Method
@@ -95,9 +96,7 @@ class Workshop:
         """Every method of an experiment gets the same demonstrations, network and budget."""
         preset, recipe = experiment.preset or self.choices.preset, self._recipe(task)
         settings = {**(recipe.settings if preset == "compact" else {}), **experiment.settings}
-        if method.recolour:
-            # On top of the repainting, patches leave this baseline unable to learn even ID within the budget.
-            settings.pop("patched", None)
+        settings = {name: value for name, value in settings.items() if name not in method.without}
         budget = experiment.budget or (recipe.policy if preset == "compact" else PRESETS[preset].budget)
         budget = _QUICK if self.choices.quick else replace(budget, steps=self.choices.steps or budget.steps)
         marks = {"recoloured": method.recolour, "blind": method.blind, "narrow": experiment.budget}
@@ -111,7 +110,7 @@ class Workshop:
                 data, path, preset=preset, settings=settings, budget=budget, seed=seed, device=self.device, **options
             )
         wanted = {**self._ingredients(task, method.view), **asdict(budget), "settings": settings}
-        _refuse_stale(path, _training_of(path), wanted)
+        _refuse_stale(path, _training_of(path), {**wanted, "recolour": method.recolour and RECOLOURED})
         return path
 
     def adapter(self, task: Task) -> Path:

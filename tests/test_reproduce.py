@@ -14,7 +14,7 @@ from canon_gym.errors import InputError
 from canon_gym.files import BUNDLED
 from canon_gym.learning.loop import Budget
 from canon_gym.reproduction import workshop
-from canon_gym.reproduction.catalogue import L0, TABLES
+from canon_gym.reproduction.catalogue import AUGMENTED, L0, TABLES
 from canon_gym.reproduction.display import as_table
 from canon_gym.reproduction.run import reproduce
 
@@ -99,6 +99,10 @@ def test_work_of_an_earlier_recipe_or_segmenter_is_refused(tmp_path, monkeypatch
         patch.setattr(workshop, "_QUICK", Budget(3, 2, 1e-3))
         with pytest.raises(InputError, match="compact-l0-seed0 is out of date: steps was 2, and is now 3"):
             policy(L0)
+        policy(AUGMENTED)
+        patch.setattr(workshop, "RECOLOURED", 0.9)
+        with pytest.raises(InputError, match=r"recoloured-seed0 is out of date: recolour was 0\.5"):
+            policy(AUGMENTED)
     shutil.copy(BUNDLED / "hinged" / "segmenter" / "model.safetensors", masks)
     with pytest.raises(InputError, match="compact-l0-seed0 is out of date: masks_sha256"):
         policy(L0)

@@ -55,7 +55,9 @@ def policy(
     depth: Depth = "learned",
     prompts: Prompts = None,
     blind: Annotated[bool, Option("--blind", help="See the robot's own state and no picture.")] = False,
-    recolour: Annotated[bool, Option("--recolour", help="With --view rgb: repaint half the pictures at random.")] = False,
+    recolour: Annotated[
+        bool, Option("--recolour", help="With --view rgb: repaint half the pictures at random.")
+    ] = False,
     split: Split = None,
     steps: Annotated[int | None, Option(help="Optimizer steps. [default: the preset's]")] = None,
     batch_size: BatchSize = None,

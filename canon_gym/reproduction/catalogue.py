@@ -11,6 +11,7 @@ AUGMENTED = Method("rgb, augmented", "rgb", recolour=True, without=("patched",))
 """On development colours, patches on top of the repainting made this baseline weaker."""
 L0, L1, BLIND = Method("l0", "l0"), Method("l1", "l1"), Method("blind", "rgb", blind=True)
 MASKED, ARRO = Method("masked", "masked"), Method("arro", "arro")
+_RLBENCH = "RLBench's own tasks"
 _VLM = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 
 
@@ -37,7 +38,7 @@ def _on_rlbench(experiment: Experiment) -> Experiment:
 
     paper = {(renamed(task), label): row for (task, label), row in experiment.paper.items()}
     title = f"{experiment.title.partition(',')[0]}, on RLBench"
-    return replace(experiment, title=title, tasks=tuple(map(renamed, experiment.tasks)), paper=paper)
+    return replace(experiment, title=title, tasks=tuple(map(renamed, experiment.tasks)), paper=paper, paper_is="")
 
 
 def _up_to_ood2(*tasks: str) -> tuple[str, ...]:
@@ -56,6 +57,7 @@ _III = Experiment(
         CloseMicrowave=("80.7 7.3 11.3 10.7", "86.7 84.7 82.7 83.3", "96.7 92.0 91.3 89.3"),
         OpenBox=("60.0 1.3 1.3 4.7", "60.0 52.0 54.7 52.0", "62.0 62.0 57.3 51.3"),
     ),
+    _RLBENCH,
 )
 _VI = MaskExperiment(
     "Table VI: SAM 3's masks before and after LoRA",
@@ -64,6 +66,7 @@ _VI = MaskExperiment(
     _published(
         ("SAM 3", "SAM 3 with LoRA"), ToiletSeatDown=("0.0/23.9 0.0/32.9 0.0/14.0", "99.3/99.5 98.9/99.2 99.1/99.2")
     ),
+    "RLBench's own task",
 )
 _VII = Experiment(
     "Table VII: SmolVLA, on the hinged counterparts",
@@ -72,6 +75,7 @@ _VII = Experiment(
     _published(
         _PAPERS, CloseGrill=("76 46 42", "70 64 66", "72 66 66"), CloseMicrowave=("64 4 8", "70 64 60", "84 78 76")
     ),
+    _RLBENCH,
     preset="smolvla",
 )
 _NARROW_VLA = {"base": _VLM, "num_vlm_layers": 2, "expert_width_multiplier": 0.25, "resize_imgs_with_padding": [64, 64]}
@@ -109,6 +113,7 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
         ("CanonLift-ID", "CanonCloseGrill-ID"),
         (Method("target-only", "target-only"), L0),
         _published(("target-only", "l0"), Lift=("7.3", "98.7"), CloseGrill=("5.3", "74.7")),
+        "Lift and RLBench's own grill",
         settings={"image_only": True},
     ),
     "VI": _VI,
@@ -118,12 +123,14 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
         methods=(Segmenter(_FIRST_FRAME, "sam2", "sim", episodes=1), Segmenter("the bundled segmenter", "learned")),
         paper=dict(zip([("CanonToiletSeatDown", _FIRST_FRAME), ("CanonToiletSeatDown", "the bundled segmenter")],
                        _VI.paper.values(), strict=True)),
+        paper_is="SAM 3 on RLBench's own task: before LoRA in the first row, and after it in the second",
     ),
     "VII": _VII,
     "VII-narrow": replace(
         _VII,
         title="Table VII: a narrow SmolVLA, on one task",
         tasks=_up_to_ood2("CanonCloseMicrowave"),
+        paper_is="the whole SmolVLA, on RLBench's own task",
         # Augmented pictures would pass through the vision tower at every step, which takes hours on a CPU.
         methods=(RGB, L0, L1, _oracle(L0)),
         settings={**_NARROW_VLA, "chunk_size": 8, "num_steps": 5},
@@ -138,6 +145,7 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
             CloseGrill=("48.7 45.3 40.0 42.7", "82.7 81.3 82.0 82.0"),
             CloseMicrowave=("64.0 60.7 58.7 61.3", "96.7 92.0 91.3 89.3"),
         ),
+        _RLBENCH,
     ),
     "arro": Experiment(
         "ARRO: an altered scene",
@@ -152,6 +160,7 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
         ("CanonPick-ID", "CanonPickUR5e-ID"),
         (RGB, AUGMENTED, MASKED, ARRO, _oracle(MASKED), _oracle(ARRO), _tracked(ARRO, _FIRST_FRAME, "sim", 4)),
         _published(("rgb", "masked", "arro"), Pick=("95", "15", "100"), PickUR5e=("0", "12", "99")),
+        "its Diffusion Policy",
     ),
     "spatial-choice": Experiment(
         "ARRO: one of two identical cubes, by a phrase",

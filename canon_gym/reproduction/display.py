@@ -18,6 +18,7 @@ def as_table(summary: dict[str, Any]) -> Table:
         cell, note = _iou, f"IoU in % of the robot's mask / the target's, over {usual} of the expert's episodes."
     else:
         cell, note = _success, f"Success in % of {_episodes(usual)}, with 95% intervals. {_training(experiment, rows)}"
+    note += f" The paper's figures are of {experiment.paper_is}." * bool(experiment.paper_is)
     note += f" {ORACLE_NOTE}" * any(row["oracle"] for row in rows)
     note += " This is a quick run, which only shows that the command works." * summary["choices"]["quick"]
 

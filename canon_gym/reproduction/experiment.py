@@ -32,6 +32,8 @@ class Experiment:
     methods: tuple[Method, ...]
     paper: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """The published figures by task and label, in the order of the variants."""
+    paper_is: str = ""
+    """What those are of, if not of the same tasks and models."""
     seeds: int = 1
     preset: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -58,3 +60,4 @@ class MaskExperiment:
     tasks: tuple[str, ...]
     methods: tuple[Segmenter, ...]
     paper: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    paper_is: str = ""

@@ -1,5 +1,7 @@
 """The manual: its Python runs, its commands parse, its links lead somewhere, and its tables are the summaries'."""
 
+import hashlib
+import json
 import re
 import shlex
 import warnings
@@ -11,6 +13,7 @@ from support import ROOT
 
 from canon_gym.cli import app
 from canon_gym.envs.tasks import TASKS
+from canon_gym.files import BUNDLED
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -74,3 +77,19 @@ def test_the_readme_lists_every_page_and_the_architecture_every_folder():
 @pytest.mark.parametrize("page", results.PAGES, ids=lambda page: page.stem)
 def test_the_tables_are_those_of_the_summaries(page):
     assert page.read_text() == results.filled(page)
+
+
+@pytest.mark.parametrize("path", sorted(results.SUMMARIES.glob("*.json")), ids=lambda path: path.stem)
+def test_the_tables_scored_the_bundled_weights(path):
+    def digest(*folder):
+        return hashlib.sha256(BUNDLED.joinpath(*folder, "model.safetensors").read_bytes()).hexdigest()
+
+    rows = json.loads(path.read_text())["rows"]
+    assert any(row["masks"] == "learned" for row in rows)
+    for row in rows:
+        task, policy = TASKS[row["task"]], f"fmp-{row['method']}"
+        if row["masks"] == "learned":
+            assert row["masks_sha256"] == digest(task.segmenter_home, "segmenter")
+        # Tables V and VII train other networks.
+        if (BUNDLED / task.scene / policy).exists() and path.stem not in ("V", "VII-narrow"):
+            assert row["weights_sha256"][0] == digest(task.scene, policy)

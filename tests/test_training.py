@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from policy_support import examples_of, predicted, unexplained
 from support import ROOT, cli, same, stock_lift
 
-from canon_gym import Canonicalizer
+from canon_gym import Canonicalizer, evaluate
 from canon_gym.datasets import robomimic
 from canon_gym.datasets.collect import collect
 from canon_gym.datasets.robomimic import Dataset
@@ -135,6 +135,12 @@ def test_an_orthogonal_step_keeps_the_directions_and_evens_their_sizes(seed, row
     after = left.T @ orthogonal(left * sizes @ right) @ right.T
     torch.testing.assert_close(after, after.diag().diag(), atol=1e-3, rtol=0)
     assert 0.6 < after.diag().min() <= after.diag().max() < 1.3
+
+
+@pytest.mark.once
+def test_a_checkpoint_of_0_1_0_still_opens_the_box():
+    (episode,) = evaluate("CanonOpenBox-ID", str(ROOT / "tests" / "data" / "policy-0.1.0"), episodes=1).episodes
+    assert episode["success"]
 
 
 def test_a_checkpoint_of_0_2_0_acts_as_it_did():

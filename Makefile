@@ -7,8 +7,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 SETUP := setup.cfg pyproject.toml scripts/environment.sh
 # Files with slow tests of libraries that only .venv312 has; and files that run there alone, to share the load.
-NEED_312 := foundation lerobot_data lerobot_policies maniskill own_envs reproduce
-LEFT_TO_312 := footage prompts tracking
+NEED_312 := perception/test_foundation.py datasets/test_lerobot.py policies/test_lerobot.py envs reproduction
+LEFT_TO_312 := datasets/test_video.py perception/test_prompts.py perception/test_tracking.py
 # The two environments are tested side by side, so each keeps to one core.
 PYTEST := OMP_NUM_THREADS=1 LP_NUM_THREADS=1 bin/python -m pytest -q -p no:cacheprovider
 
@@ -25,14 +25,14 @@ lint: .venv/.test
 	.venv/bin/lint-imports --no-cache
 
 test-311: .venv/.test
-	$(PYTEST:bin/%=.venv/bin/%) $(patsubst %,--ignore tests/test_%.py,$(LEFT_TO_312))
+	$(PYTEST:bin/%=.venv/bin/%) $(patsubst %,--ignore tests/%,$(LEFT_TO_312))
 
 test-312: .venv312/.test
 	$(PYTEST:bin/%=.venv312/bin/%) -m "not slow and not once"
 
 test-slow: .venv/.test .venv312/.test
 	.venv/bin/python -m pytest -m slow --timeout 7200
-	.venv312/bin/python -m pytest -m slow --timeout 7200 $(patsubst %,tests/test_%.py,$(NEED_312))
+	.venv312/bin/python -m pytest -m slow --timeout 7200 $(patsubst %,tests/%,$(NEED_312))
 
 benchmarks: .venv312/.benchmarks
 	.venv312/bin/python benchmarks/run.py $(SECTIONS)

@@ -31,10 +31,10 @@ def compare(task, size, frames):
     fast, native = map(stack, zip(*frame_pairs(task, size, frames), strict=True))
     masks = {label.name.lower(): (fast["labels"] == label, native["labels"] == label) for label in Label}
     # An edge is where the part changes, or the depth bends or jumps, within a pixel's 3 x 3 block.
-    block, nearness = (1, 1, 3, 3), 1 / native["depth"]
+    block, inverse_depth = (1, 1, 3, 3), 1 / native["depth"]
     edge = maximum_filter(native["parts"], block) != minimum_filter(native["parts"], block)
     for axis in (2, 3):
-        bend = np.abs(np.diff(nearness, 2, axis, prepend=np.nan, append=np.nan)) * native["depth"] ** 2
+        bend = np.abs(np.diff(inverse_depth, 2, axis, prepend=np.nan, append=np.nan)) * native["depth"] ** 2
         edge |= ~(bend < 0.01)
     error = np.abs(fast["depth"] - native["depth"])[~edge] * 1000
     return {

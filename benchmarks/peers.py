@@ -8,8 +8,8 @@ import numpy as np
 import torch  # noqa: F401  Before OpenGL, whose LLVM clashes with Triton's.
 from timing import mean, timed
 
+from canon_gym.envs.mujoco.scene import VISIBLE_GROUPS
 from canon_gym.envs.robosuite.library import contained_robosuite
-from canon_gym.envs.robosuite.scene import VISIBLE_GROUPS
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.errors import require
 
@@ -70,15 +70,15 @@ class Robosuite:
         if by == WARP:
             return _Warp(self.env.sim, self.cameras, size, channels)
 
-        def pictures(**keywords):
+        def images(**keywords):
             return [self.env.sim.render(size, size, camera_name=camera, **keywords) for camera in self.cameras]
 
         def draw():
             if "labels" in channels:
-                pictures(segmentation=True)
+                images(segmentation=True)
             if "depth" in channels:
-                return pictures(depth=True)
-            return np.stack(pictures())[:, ::-1] if "image" in channels else None
+                return images(depth=True)
+            return np.stack(images())[:, ::-1] if "image" in channels else None
 
         return draw
 

@@ -12,7 +12,7 @@ from common import arguments, machine, print_table
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.frames import is_robot, is_target
 from canon_gym.perception.prompts import NothingFound
-from canon_gym.perception.source import Order
+from canon_gym.perception.source import ModelConfig
 from canon_gym.perception.tracking import regions, vlm
 from canon_gym.perception.tracking.tracker import FINGERS, Tracker
 
@@ -27,7 +27,7 @@ def main():
     options = arguments(__doc__, episodes=3, model="HuggingFaceTB/SmolVLM2-500M-Video-Instruct")
     task, judge = options.task, vlm.open_model(options.model, torch.device("cpu"))
     print(machine(task))
-    env, sam = TaskEnv(task, channels=()), Tracker(Order("sam2", task.cameras, prompts="sim")).sam
+    env, sam = TaskEnv(task, channels=()), Tracker(ModelConfig("sam2", task.cameras, prompts="sim")).sam
     things = {f"the {task.target}": is_target, FINGERS["pick"]: is_robot}
     counts = {words: Counter() for words in things}
     for seed, shifts in enumerate(list(task.presets.values()) * options.episodes):
@@ -35,12 +35,12 @@ def main():
         frame = env.capture(["image", "labels"])
         for image, labels in zip(frame["image"], frame["labels"], strict=True):
             masks = regions.propose(sam, sam.encode(torch.from_numpy(image[None])), labels.shape)
-            picture = regions.numbered(image, masks)
+            pil_image = regions.numbered(image, masks)
             for words, thing in things.items():
                 good, count = [right(mask, thing(labels)) for mask in masks], counts[words]
                 count.update({"frames": 1, "a right region was offered": any(good), "right by chance": np.mean(good)})
                 try:
-                    chosen = masks[vlm.pick(judge, picture, words, len(masks))].any(axis=0)
+                    chosen = masks[vlm.pick(judge, pil_image, words, len(masks))].any(axis=0)
                     count["picked right"] += right(chosen, thing(labels))
                 except NothingFound:
                     count["reply refused"] += 1

@@ -55,11 +55,13 @@ def plain(resolution):
 
 
 def ours(task, resolution):
-    eyes = Canonicalizer("l0", f"sam2@{resolution}", prompts="sim", task=task)
+    canonicalizer = Canonicalizer("l0", f"sam2@{resolution}", prompts="sim", task=task)
 
     def run(frames):
         moments = [{key: values[t : t + 1] for key, values in frames.items()} for t in range(len(frames["image"]))]
-        return np.concatenate([eyes.perceive(frame, first=[t == 0])["labels"] for t, frame in enumerate(moments)])
+        return np.concatenate(
+            [canonicalizer.perceive(frame, first=[t == 0])["labels"] for t, frame in enumerate(moments)]
+        )
 
     return run
 
@@ -68,9 +70,9 @@ if __name__ == "__main__":
     options = arguments(__doc__, every=3, sizes=f"224,{RESOLUTION},448")
     print(machine(options.task), f"torch threads: {torch.get_num_threads()}")
     frames, sizes, rows = episode(options.task, options.every), sorted(set(map(int, options.sizes.split(",")))), []
-    contenders = {f'`masks="sam2@{size}"`': ours(options.task, size) for size in sizes}
-    contenders |= {f"transformers' loop at {size} px": plain(size) for size in (sizes[-1], 1024)}
-    for name, run in contenders.items():
+    policy_configs = {f'`masks="sam2@{size}"`': ours(options.task, size) for size in sizes}
+    policy_configs |= {f"transformers' loop at {size} px": plain(size) for size in (sizes[-1], 1024)}
+    for name, run in policy_configs.items():
         start = time.process_time()
         labels = run(frames)
         seconds = (time.process_time() - start) / np.prod(labels.shape[:2])

@@ -10,7 +10,7 @@ from canon_gym.datasets.collect import collect
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import TASKS, first_of_scene
 from canon_gym.files import BUNDLED
-from canon_gym.learning.loop import Budget
+from canon_gym.learning.loop import TrainingConfig
 from canon_gym.perception import train as segmenters
 from canon_gym.policies.train import BUDGET, train_policy
 
@@ -19,11 +19,11 @@ from canon_gym.policies.train import BUDGET, train_policy
 class Recipe:
     frames: int = segmenters.FRAMES
     clutter: float = segmenters.CLUTTER
-    segmenter: Budget = segmenters.BUDGET
+    segmenter: TrainingConfig = segmenters.BUDGET
     demonstrations: int = 100
     start: str | None = None
     """The home of the bundled segmenter that this one goes on from."""
-    policy: Budget = BUDGET
+    policy: TrainingConfig = BUDGET
     """Every policy gets the same demonstrations, this budget and these `settings`."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     views: tuple[str, ...] = ("rgb", "l0", "l1")
@@ -38,11 +38,16 @@ class Recipe:
 
 _RECIPES = {
     "lift": Recipe(
-        24_000, 0.85, Budget(30_000, 128, 6e-3), 200, settings={"patched": 0.7}, views=("rgb", "l0", "l1", "blind")
+        24_000,
+        0.85,
+        TrainingConfig(30_000, 128, 6e-3),
+        200,
+        settings={"patched": 0.7},
+        views=("rgb", "l0", "l1", "blind"),
     ),
-    "hinged": Recipe(28_800, 0, Budget(12_000, 128, 6e-3)),
-    "ycb": Recipe(7200, 0.92, Budget(40_000, 128, 6e-3), 240, settings={"played": 4}),
-    "pick": Recipe(3600, 0.5, Budget(1800, 16, 5e-3), 200, start="lift", views=("rgb", "l0", "arro")),
+    "hinged": Recipe(28_800, 0, TrainingConfig(12_000, 128, 6e-3)),
+    "ycb": Recipe(7200, 0.92, TrainingConfig(40_000, 128, 6e-3), 240, settings={"played": 4}),
+    "pick": Recipe(3600, 0.5, TrainingConfig(1800, 16, 5e-3), 200, start="lift", views=("rgb", "l0", "arro")),
 }
 """By `Task.segmenter_home`."""
 

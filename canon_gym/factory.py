@@ -73,8 +73,8 @@ class _Recipe:
         return ThreadedVectorEnv([lambda: limited(self.shifted_env())] * num_envs, autoreset_mode, task.threads)
 
     def batch(self, name: str, num_envs: int, max_episode_steps: int) -> VectorEnv:
-        eyes = self.canonicalizer()
-        view = {"eyes": eyes, "reads": eyes.reads, "colours": eyes.view.channels}
+        canonicalizer = self.canonicalizer()
+        view = {"canonicalizer": canonicalizer, "reads": canonicalizer.reads, "colours": canonicalizer.view.channels}
         return pkgutil.resolve_name(name)(
             self._task, num_envs, self._shifts, **view, max_episode_steps=max_episode_steps, **self._options
         )
@@ -119,5 +119,5 @@ def make_vector_env(
             raise InputError('A GPU batch resets on the next step. For another autoreset_mode, use backend="cpu".')
         return _Recipe(task, variant, True, **{"device": "cuda", **keywords}).batch(batch, num_envs, max_episode_steps)
     recipe = _Recipe(task, variant, **keywords)
-    eyes, envs = recipe.canonicalizer(), recipe.vector_env(num_envs, max_episode_steps, autoreset_mode)
-    return envs if recipe.view["view"] == "rgb" else VectorCanonicalize(envs, eyes)
+    canonicalizer, envs = recipe.canonicalizer(), recipe.vector_env(num_envs, max_episode_steps, autoreset_mode)
+    return envs if recipe.view["view"] == "rgb" else VectorCanonicalize(envs, canonicalizer)

@@ -1,4 +1,4 @@
-"""What cameras give: pictures, labels and depth, and their names in an observation."""
+"""What cameras give: images, labels and depth, and their names in an observation."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -52,34 +52,34 @@ def is_target(labels: Array) -> Array:
     return labels == int(Label.TARGET)
 
 
-def as_rgb(picture: Any) -> np.ndarray:
-    """A camera's picture as (H, W, 3) uint8. It may be grey, have an alpha channel, which is dropped, or 16 bits."""
-    pixels = np.atleast_3d(picture)
+def as_rgb(image: Any) -> np.ndarray:
+    """A camera's image as (H, W, 3) uint8. It may be grey, have an alpha channel, which is dropped, or 16 bits."""
+    pixels = np.atleast_3d(image)
     if (
-        np.ndim(picture) not in (2, 3)
+        np.ndim(image) not in (2, 3)
         or pixels.shape[2] > 4
         or not pixels.size
         or pixels.dtype.str[1:] not in ("u1", "u2")
     ):
         raise InputError(
-            f"A picture must be uint8 or uint16, and (H, W) or (H, W, 1 to 4 channels); not {pixels.dtype} "
-            f"{np.shape(picture)}. The range of other types is not known, so convert it first."
+            f"An image must be uint8 or uint16, and (H, W) or (H, W, 1 to 4 channels); not {pixels.dtype} "
+            f"{np.shape(image)}. The range of other types is not known, so convert it first."
         )
     colours = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
     return colours if colours.itemsize == 1 else (colours / 257).round().astype(np.uint8)
 
 
 def read_rgb(file: str | os.PathLike[str]) -> np.ndarray:
-    """A picture's file, upright, as (H, W, 3) uint8."""
+    """An image's file, upright, as (H, W, 3) uint8."""
     from PIL import Image, ImageOps
 
     try:
         with Image.open(file) as stored:
-            picture: Any = ImageOps.exif_transpose(stored)
+            image: Any = ImageOps.exif_transpose(stored)
             # Pillow's own conversion would clip grey of more than 8 bits to white.
-            return as_rgb(picture if picture.mode[0] in "IF" else picture.convert("RGBA"))
+            return as_rgb(image if image.mode[0] in "IF" else image.convert("RGBA"))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"{file} cannot be read as a picture. Save it again as PNG, or remove it. {error}") from error
+        raise InputError(f"{file} cannot be read as an image. Save it again as PNG, or remove it. {error}") from error
 
 
 def to_observation(frame: Frame, cameras: Sequence[str], axis: int = 0) -> dict[str, Array]:

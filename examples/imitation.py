@@ -1,4 +1,4 @@
-"""Behaviour cloning with a training loop of your own: collect on ID, learn from L0 pictures, score on OOD."""
+"""Behaviour cloning with a training loop of your own: collect on ID, learn from L0 images, score on OOD."""
 
 import argparse
 import tempfile
@@ -24,24 +24,24 @@ with tempfile.TemporaryDirectory() as folder:
     collect("CanonLift-ID", raw, options.demonstrations, cameras=["robot0_eye_in_hand"])
     convert(raw, canonical, view="l0")
     demonstrations = list(Dataset(canonical).read(keys))
-pictures, states, actions = (torch.from_numpy(np.concatenate([d[key] for d in demonstrations])) for key in keys)
+images, states, actions = (torch.from_numpy(np.concatenate([d[key] for d in demonstrations])) for key in keys)
 mean, deviation = states.mean(0), states.std(0) + 0.01
 
 torch.manual_seed(0)
-eyes = nn.Sequential(nn.AvgPool2d(2), nn.Conv2d(3, 16, 5, 2), nn.ReLU(), nn.Conv2d(16, 16, 3, 2), nn.ReLU())
+canonicalizer = nn.Sequential(nn.AvgPool2d(2), nn.Conv2d(3, 16, 5, 2), nn.ReLU(), nn.Conv2d(16, 16, 3, 2), nn.ReLU())
 head = nn.Sequential(nn.Linear(16 * 9 * 9 + 8, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 7))
 
 
-def network(pictures, states):
-    features = eyes(pictures.permute(0, 3, 1, 2) / 255).flatten(1)
+def network(images, states):
+    features = canonicalizer(images.permute(0, 3, 1, 2) / 255).flatten(1)
     return head(torch.cat([features, (states - mean) / deviation], 1))
 
 
-optimizer = torch.optim.Adam([*eyes.parameters(), *head.parameters()], 1e-3)
+optimizer = torch.optim.Adam([*canonicalizer.parameters(), *head.parameters()], 1e-3)
 for _ in range(options.steps):
     batch = torch.randint(len(actions), (64,))
     optimizer.zero_grad()
-    nn.functional.l1_loss(network(pictures[batch], states[batch]), actions[batch]).backward()
+    nn.functional.l1_loss(network(images[batch], states[batch]), actions[batch]).backward()
     optimizer.step()
 
 

@@ -1,4 +1,4 @@
-"""Evaluate a policy of your own: here, ten lines of visual servoing on the wrist camera's L0 picture."""
+"""Evaluate a policy of your own: here, ten lines of visual servoing on the wrist camera's L0 image."""
 
 import numpy as np
 

@@ -9,8 +9,8 @@ import canon_gym
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("checkpoint", help="robomimic's .pth file")
-parser.add_argument("--view", default="rgb", help="that of its training pictures")
-parser.add_argument("--renderer", default="native", help="native if robosuite drew its training pictures")
+parser.add_argument("--view", default="rgb", help="that of its training images")
+parser.add_argument("--renderer", default="native", help="native if robosuite drew its training images")
 parser.add_argument("--episodes", type=int, default=50)
 parser.add_argument("--max-steps", type=int, default=400, help="robomimic's time limit for Lift")
 options = parser.parse_args()

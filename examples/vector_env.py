@@ -9,7 +9,7 @@ EPISODES, NUM_ENVS = 4, 2
 
 
 def policy(observations):
-    """Steer over the red pixels of the wrist camera's L0 picture, descend, close and lift."""
+    """Steer over the red pixels of the wrist camera's L0 image, descend, close and lift."""
     height, opening = observations["state"][:, [2, 7]].T
     cube = observations["robot0_eye_in_hand_image"][..., 0] > 0
     centre = np.einsum("nhw,dhw->dn", cube, np.indices(cube.shape[1:]) - 42) / cube.sum(axis=(1, 2)).clip(1)

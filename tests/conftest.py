@@ -4,9 +4,9 @@ import sys
 import gymnasium as gym
 import pytest
 from hypothesis import settings
-from support import ROOT
 
 from canon_gym.envs.maniskill import vulkan
+from tests.support import ROOT
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")

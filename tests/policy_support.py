@@ -8,7 +8,7 @@ import torch
 
 from canon_gym.learning.workspace import Workspace
 from canon_gym.policies.examples import Demonstrations, Examples
-from canon_gym.policies.policy import Turn
+from canon_gym.policies.policy import StepContext
 
 
 def examples_of(data, scratch, **view):
@@ -17,8 +17,8 @@ def examples_of(data, scratch, **view):
 
 def predicted(policy, examples, rows, instruction="lift the cube"):
     batch = examples.observations(torch.tensor(rows), policy.observed_frames)
-    turns = [Turn(0, 0, row, instruction) for row in rows]
-    return np.array(policy.predict({key: values.numpy() for key, values in batch.items()}, turns))
+    contexts = [StepContext(0, 0, row, instruction) for row in rows]
+    return np.array(policy.predict({key: values.numpy() for key, values in batch.items()}, contexts))
 
 
 def unexplained(policy, examples):

@@ -1,4 +1,4 @@
-"""Policies for `sample_policies:NAME`, and shifts that bring a worker down."""
+"""Policies for `tests.sample_policies:NAME`, and shifts that bring a worker down."""
 
 import os
 import signal

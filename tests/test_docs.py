@@ -9,11 +9,11 @@ import warnings
 import pytest
 import results
 import typer
-from support import ROOT
 
 from canon_gym.cli import app
 from canon_gym.envs.tasks import TASKS
 from canon_gym.files import BUNDLED
+from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
 
 from canon_gym.envs.robosuite.control import read_control
 from canon_gym.envs.task_env import ROBOMIMIC_KEYS
+from tests.support import ROOT
 
 CORE = {
     "quick_start": ("", "Success: True"),

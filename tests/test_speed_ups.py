@@ -7,13 +7,13 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from support import same
 from torch.nn import functional as F
 
 from canon_gym import cores
-from canon_gym.envs.robosuite.copies import working_copy
+from canon_gym.envs.mujoco.copies import working_copy
 from canon_gym.perception.pixels import averaged, interpolated
 from canon_gym.rendering import renderer
+from tests.support import same
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_a_frame_over_a_stored_backdrop_equals_one_drawn_whole(make):
     env.reset(seed=1)
     for _ in range(30):
         stored = env.step(env.unwrapped.expert_action())[0]["agentview_image"]
-        painters = env.unwrapped.simulator.scene._painters
+        painters = env.unwrapped.simulator.scene._backends
         kept, painters[0]._renderers = painters[0]._renderers, {}
         assert np.array_equal(stored, env.unwrapped.capture(["image"])["image"][0])
         painters[0]._renderers = kept

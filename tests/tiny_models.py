@@ -35,8 +35,8 @@ def sam3(folder):
         model = T.Sam3Model(config)
     nn.init.constant_(model.detr_decoder.presence_head.layer3.bias, 5)  # Or it would find nothing.
     model.save_pretrained(folder)
-    pictures = T.Sam3ImageProcessor(size={"height": 56, "width": 56})
-    T.Sam3Processor(pictures, T.CLIPTokenizer(vocab=vocabulary, merges=[])).save_pretrained(folder)
+    images = T.Sam3ImageProcessor(size={"height": 56, "width": 56})
+    T.Sam3Processor(images, T.CLIPTokenizer(vocab=vocabulary, merges=[])).save_pretrained(folder)
     return folder
 
 
@@ -52,8 +52,8 @@ def grounding_dino(folder):
     )  # fmt: skip
     with seeded(0):
         T.GroundingDinoForObjectDetection(config).save_pretrained(folder)
-    pictures = T.GroundingDinoImageProcessor(size={"shortest_edge": 224, "longest_edge": 320})
-    T.GroundingDinoProcessor(pictures, T.BertTokenizer(vocab=vocabulary)).save_pretrained(folder)
+    images = T.GroundingDinoImageProcessor(size={"shortest_edge": 224, "longest_edge": 320})
+    T.GroundingDinoProcessor(images, T.BertTokenizer(vocab=vocabulary)).save_pretrained(folder)
     return folder
 
 

@@ -16,9 +16,9 @@ def datasets(scratch, quick):
     steps, robosuite = Dataset(data).steps, Robosuite(Episode(task))
     stock = [robosuite.stock(84, True, moments), robosuite.stock(84, False, moments, stepping=False)]
     tuned = [robosuite.tuned(84, EVERYTHING, moments), robosuite.tuned(84, RGB, moments, stepping=False)]
-    eyes, frame = Canonicalizer(task=task), {"image": robosuite.episode.env.capture(RGB)["image"][None]}
+    canonicalizer, frame = Canonicalizer(task=task), {"image": robosuite.episode.env.capture(RGB)["image"][None]}
     with crowded():
-        segmenter = mean([timed(eyes, frame) for _ in range(5)][1:])
+        segmenter = mean([timed(canonicalizer, frame) for _ in range(5)][1:])
     loading = robosuite.stock_reset(84, False).wall * episodes / steps
 
     def figure(what, seconds, stock=None, tuned=None, segmenting=False, floor=None):

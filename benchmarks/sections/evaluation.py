@@ -13,7 +13,7 @@ from timing import CORES, command, megabytes
 
 from canon_gym.envs.tasks import TASKS
 from canon_gym.frames import to_observation
-from canon_gym.policies.policy import Turn
+from canon_gym.policies.policy import StepContext
 
 POLICY, LIFT = "bundled:fmp-l0", TASKS["CanonLift"]
 RATE = "episodes a second"
@@ -53,17 +53,17 @@ class Player:
 
         self._task, self._policy, self._eyes = task, load_policy(POLICY, task), Canonicalizer(task=task)
 
-    def steps_a_second(self, reset, step, look, seconds):
-        """Play whole episodes for at least so long. `step` tells success, and `look` gives pictures and state."""
+    def steps_a_second(self, reset, step, appearance, seconds):
+        """Play whole episodes for at least so long. `step` tells success, and `look` gives images and state."""
         start, steps, episode = time.perf_counter(), 0, 0
         while not steps or time.perf_counter() - start < seconds:
             reset(episode := episode + 1)
             queue = []
             for index in range(self._task.horizon):
                 if not queue:
-                    pictures, state = look()
-                    batch = to_observation({"image": self._eyes({"image": pictures[None]})}, self._task.cameras, 1)
-                    turn = Turn(0, episode, index, "")
+                    images, state = appearance()
+                    batch = to_observation({"image": self._eyes({"image": images[None]})}, self._task.cameras, 1)
+                    turn = StepContext(0, episode, index, "")
                     queue = list(self._policy.predict({**batch, "state": np.array([state])}, [turn])[0])
                 steps += 1
                 if step(queue.pop(0)):
@@ -122,14 +122,14 @@ def _robosuite_loops(barrier, seconds, kinds, started):
         seen.update(env.step(action)[0])
         return env._check_success()
 
-    def stock_pictures():
+    def stock_images():
         return np.stack([seen[f"{camera}_image"][::-1] for camera in LIFT.cameras])
 
     for kind in kinds:
         robosuite.as_stock(84, False)
-        draw = stock_pictures if kind == "stock" else robosuite.as_tuned(kind, 84, RGB)
+        draw = stock_images if kind == "stock" else robosuite.as_tuned(kind, 84, RGB)
 
-        def look(draw=draw):
+        def appearance(draw=draw):
             return draw(), [
                 *seen["robot0_eef_pos"],
                 *seen["robot0_eef_quat"],
@@ -137,10 +137,12 @@ def _robosuite_loops(barrier, seconds, kinds, started):
             ]
 
         seen.update(env._get_observations(force_update=True))
-        look()
+        appearance()
         if barrier:
             barrier.wait()
-        loops[kind] = Loop(start_up, player.steps_a_second(lambda _: seen.update(env.reset()), step, look, seconds))
+        loops[kind] = Loop(
+            start_up, player.steps_a_second(lambda _: seen.update(env.reset()), step, appearance, seconds)
+        )
     return loops
 
 

@@ -53,9 +53,9 @@ class _Peers:
         self._task, self._moments = task, moments
 
     def segmenter(self, all_cores=False):
-        eyes = Canonicalizer(task=self._task)
+        canonicalizer = Canonicalizer(task=self._task)
         with crowded() if all_cores else nullcontext():
-            return mean([timed(eyes, self._frame) for _ in range(self._moments + 2)][2:]).on(all_cores)
+            return mean([timed(canonicalizer, self._frame) for _ in range(self._moments + 2)][2:]).on(all_cores)
 
     def of(self, view, all_cores=False):
         segmenter = self.segmenter(all_cores) if view == "default" else 0

@@ -1,4 +1,4 @@
-"""CanonGraspYCB beside ManiSkill's own steps and pictures, on the same scene and cameras."""
+"""CanonGraspYCB beside ManiSkill's own steps and images, on the same scene and cameras."""
 
 import time
 from contextlib import closing
@@ -15,7 +15,7 @@ from sections.evaluation import Loop, Player, evaluate, figures, on_every_core, 
 TASK = TASKS["CanonGraspYCB"]
 
 
-def _pictures(simulator, size):
+def _images(simulator, size):
     """What ManiSkill's step does under obs_mode="rgb"."""
     sensors = [simulator.rig.camera(name, size) for name in TASK.cameras]
     simulator.world.scene.update_render(update_sensors=True, update_human_render_cameras=False)
@@ -29,14 +29,14 @@ def _steps(size, view, variants, count):
         simulator = env.unwrapped.simulator
         for variant in variants:
             env.reset(seed=0, options={"shifts": TASK.presets[variant]})
-            ours, physics, pictures = [], [], []
+            ours, physics, images = [], [], []
             for _ in range(count):  # They take turns, so both see the same part of the episode.
                 ours.append(timed(env.step, env.unwrapped.expert_action()))
                 physics.append(timed(simulator.world.step, env.unwrapped.expert_action()))
-                pictures.append(timed(_pictures, simulator, size))
+                images.append(timed(_images, simulator, size))
             floor = mean(physics).wall
             what = f"step, {size} px, {view}, {variant}"
-            yield Figure(what, mean(ours).wall, "ms", floor + mean(pictures).wall, floor=floor)
+            yield Figure(what, mean(ours).wall, "ms", floor + mean(images).wall, floor=floor)
 
 
 def _loop(barrier, seconds, started):
@@ -48,19 +48,19 @@ def _loop(barrier, seconds, started):
 
     def reset(episode):
         observation, _ = env.reset(seed=episode, options={"shifts": TASK.presets["OOD1"]})
-        seen["pictures"] = np.stack([observation[f"{camera}_image"] for camera in TASK.cameras])
+        seen["images"] = np.stack([observation[f"{camera}_image"] for camera in TASK.cameras])
 
     def step(action):
         success = simulator.step(action)
-        seen["pictures"] = None if barrier else _pictures(simulator, 84)
+        seen["images"] = None if barrier else _images(simulator, 84)
         return success
 
-    def look():
-        return _pictures(simulator, 84) if seen["pictures"] is None else seen["pictures"], simulator.state()
+    def appearance():
+        return _images(simulator, 84) if seen["images"] is None else seen["images"], simulator.state()
 
     if barrier:
         barrier.wait()
-    return Loop(start_up, player.steps_a_second(reset, step, look, seconds))
+    return Loop(start_up, player.steps_a_second(reset, step, appearance, seconds))
 
 
 def _growth(resets):

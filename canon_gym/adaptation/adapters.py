@@ -15,13 +15,13 @@ from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
 from canon_gym.files import refuse_existing
 from canon_gym.frames import Label
-from canon_gym.learning.loop import Budget, fit
+from canon_gym.learning.loop import TrainingConfig, fit
 from canon_gym.learning.runtime import half_precision, seeded
 from canon_gym.learning.workspace import workspace
 from canon_gym.perception import da3, lora, sam3
 from canon_gym.perception.losses import mask_loss, silog
 from canon_gym.perception.pixels import resized
-from canon_gym.perception.source import Order
+from canon_gym.perception.source import ModelConfig
 
 Loss = Callable[[torch.Tensor, torch.Tensor, str], torch.Tensor]
 """Of one camera's images, their truth, and its name."""
@@ -64,7 +64,7 @@ def train_sam3(
         if all(label != Label.ARM for label, _ in texts):
             labels = labels.masked_fill(labels == int(Label.ARM), int(Label.GRIPPER))
         with half_precision(source.device):
-            vision = source.look(images)
+            vision = source.appearance(images)
             logits = torch.stack([union_logits(source.find(vision, source.read(words))) for _, words in texts], dim=1)
         truth = torch.stack([resized(labels == int(label), logits.shape[2:]) for label, _ in texts], dim=1)
         return mask_loss(logits, truth > 0.5)
@@ -116,13 +116,13 @@ class _Run:
         self._recipe, self._out, self._seed, self._dataset = recipe, out, seed, Dataset(data, split)
         about = self._dataset.about
         refuse_presets(data, about)
-        self.order = Order(str(out), about["cameras"], lookup(about["env_id"])[0])
+        self.order = ModelConfig(str(out), about["cameras"], lookup(about["env_id"])[0])
         truth = [f"obs/{camera}_{recipe.truth}" for camera in about["cameras"]]
         if about.get("view", "rgb") != "rgb" or not all(map(self._dataset.has, truth)):
-            raise InputError(f"{data} lacks raw pictures with true {recipe.truth}. `collect` and `convert` write both.")
+            raise InputError(f"{data} lacks raw images with true {recipe.truth}. `collect` and `convert` write both.")
         epochs = whole_number("epochs", recipe.epochs if epochs is None else epochs, 1, 10**4)
         size = whole_number("batch_size", recipe.batch_size if batch_size is None else batch_size, 2, 2**16)
-        self._budget = Budget(-(-epochs * self._dataset.steps * len(truth) // size), size, recipe.learning_rate)
+        self._budget = TrainingConfig(-(-epochs * self._dataset.steps * len(truth) // size), size, recipe.learning_rate)
         self._training = {"env_id": about["env_id"], "split": split, "epochs": epochs, "seed": seed}
         self._training |= {"weight_decay": recipe.weight_decay, **asdict(self._budget)}
 

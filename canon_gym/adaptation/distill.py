@@ -12,14 +12,14 @@ from torch.nn import functional as F
 
 from canon_gym.adaptation.data import identity, refuse_presets
 from canon_gym.datasets.canonicalize import perceived
-from canon_gym.datasets.footage import open_footage
-from canon_gym.datasets.footage.footage import Footage, Take
+from canon_gym.datasets.video import open_video_dataset
+from canon_gym.datasets.video.dataset import VideoDataset, VideoEpisode
 from canon_gym.envs.task_env import IMAGE_SIZE
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
 from canon_gym.files import refuse_existing
 from canon_gym.frames import Frame, Label
-from canon_gym.learning.loop import Budget
+from canon_gym.learning.loop import TrainingConfig
 from canon_gym.learning.runtime import pick_device
 from canon_gym.learning.workspace import workspace
 from canon_gym.perception.canonicalizer import Canonicalizer
@@ -40,46 +40,48 @@ def distill(
     cameras: Sequence[str] | None = None,
     every: int = 1,
     resolution: int = IMAGE_SIZE,
-    budget: Budget = BUDGET,
+    budget: TrainingConfig = BUDGET,
     seed: int = 0,
     device: str = "auto",
 ) -> float:
     """Write a folder for `masks=`, and return the final loss. The same call again resumes.
 
     Args:
-        data: Videos, folders of pictures or HDF5 files, all of the same cameras.
+        data: Videos, folders of images or HDF5 files, all of the same cameras.
         masks, prompts: The teacher, as in `gym.make`.
         every: Use every so-many-th frame. Neighbours teach little more, and cost the teacher as much.
-        resolution: Of the student, which squeezes pictures to a square of this side.
+        resolution: Of the student, which squeezes images to a square of this side.
     """
     refuse_existing(out := Path(out).expanduser())
-    footage = [open_footage(path, cameras) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
-    if len({frozenset(each.cameras) for each in footage}) != 1:
-        raise InputError(f"Give footage of the same cameras, or choose some; not {[f.cameras for f in footage]}.")
-    for each in footage:
+    datasets = [open_video_dataset(path, cameras) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
+    if len({frozenset(each.cameras) for each in datasets}) != 1:
+        raise InputError(f"Give videos of the same cameras, or choose some; not {[f.cameras for f in datasets]}.")
+    for each in datasets:
         refuse_presets(each.path, each.about)
     if whole_number("resolution", resolution, 32, 512) % 2:
         raise InputError(f"resolution must be even, not {resolution}.")
     if masks == ORACLE:
         raise InputError("The teacher must be a model. To learn from the simulator, use `canon-gym train segmenter`.")
-    cameras, takes = footage[0].cameras, [(each, take) for each in footage for take in each.takes]
-    counts = [-(-take.steps // whole_number("every", every, 1, 10**6)) * len(cameras) for _, take in takes]
+    cameras, episodes = datasets[0].cameras, [(each, take) for each in datasets for take in each.episodes]
+    counts = [-(-take.steps // whole_number("every", every, 1, 10**6)) * len(cameras) for _, take in episodes]
     if sum(counts) > (most := MAX_FRAMES * IMAGE_SIZE**2 // resolution**2):
         raise InputError(f"That is {sum(counts)} frames, and at most {most} are held at {resolution} px. Raise every.")
-    tasks, where = [lookup(each.about["env_id"])[0] for each in footage if each.about], pick_device(device)
+    tasks, where = [lookup(each.about["env_id"])[0] for each in datasets if each.about], pick_device(device)
     teacher = Canonicalizer(
         masks=masks, prompts=prompts, cameras=cameras, task=next(iter(tasks), None), device=str(where)
     )
 
-    def labelled(source: Footage, take: Take) -> Iterator[np.ndarray]:
+    def labelled(source: VideoDataset, take: VideoEpisode) -> Iterator[np.ndarray]:
         for clip in perceived(source, take, teacher, every):
             yield from (_example(frame, resolution) for frame in clip.values())
 
     taught = {key: value for key, value in teacher.describe().items() if key in ("masks", "masks_sha256", "prompts")}
     training = {"teacher": taught, "frames": sum(counts), "every": every, "seed": seed, **asdict(budget)}
-    recipe = {"data": [identity(each.path) for each in footage], "cameras": cameras, "resolution": resolution}
+    recipe = {"data": [identity(each.path) for each in datasets], "cameras": cameras, "resolution": resolution}
     with workspace(out, recipe | training) as space:
-        rows = np.concatenate([space.array(f"take-{i}", counts[i], labelled(*takes[i])) for i in range(len(takes))])
+        rows = np.concatenate(
+            [space.array(f"take-{i}", counts[i], labelled(*episodes[i])) for i in range(len(episodes))]
+        )
         examples = {"image": rows[:, :3].transpose(0, 2, 3, 1), "labels": rows[:, 3], "coverage": rows[:, 4:]}
         network, loss = fit_segmenter(examples, budget, seed, where, space.snapshot)
         save_segmenter(out, network, [task.scene for task in tasks], cameras, resolution, training, ["labels"])

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from canon_gym.cli.options import (
-    FOOTAGE,
+    VIDEO_INPUT,
     Cameras,
     Depth,
     Device,
@@ -106,7 +106,7 @@ def convert(
 
 
 def canonicalize(
-    data: Annotated[Path, Argument(help=f"A {FOOTAGE}.")],
+    data: Annotated[Path, Argument(help=f"A {VIDEO_INPUT}.")],
     out: Annotated[Path, Option(help="A new .mp4, .mkv or folder; for HDF5, a new .hdf5.")],
     view: str = "l0",
     masks: Masks = "learned",

@@ -11,7 +11,7 @@ from canon_gym.errors import InputError
 MASKS = "learned, sim (an oracle), sam3, sam2 or a checkpoint folder."
 DEPTH = "learned, sim (an oracle), da3, a transformers depth model's name or a checkpoint folder."
 
-FOOTAGE = "video, a folder of pictures or an HDF5 file"
+VIDEO_INPUT = "video, a folder of images or an HDF5 file"
 
 Masks = Annotated[str, Option(help=f"Where masks come from: {MASKS}")]
 Depth = Annotated[str, Option(help=f"Where depth comes from: {DEPTH}")]

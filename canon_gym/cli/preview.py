@@ -25,7 +25,7 @@ def preview(
 ) -> None:
     """Draw a contact sheet of variants by views."""
     from canon_gym.envs.task_env import TaskEnv
-    from canon_gym.evaluation.pictures import contact_sheet, factor_sheet
+    from canon_gym.evaluation.contact_sheet import contact_sheet, factor_sheet
     from canon_gym.files import refuse_existing, staged
     from canon_gym.perception.canonicalizer import Canonicalizer
     from canon_gym.views import VIEWS

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from canon_gym.cli.interrupt import resumable
 from canon_gym.cli.options import (
-    FOOTAGE,
+    VIDEO_INPUT,
     Cameras,
     Depth,
     Device,
@@ -50,14 +50,12 @@ def policy(
     setting: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change the preset's network. Repeat.")
     ] = None,
-    view: Annotated[str | None, Option(help="[default: l0, or that of a file of canonical pictures]")] = None,
+    view: Annotated[str | None, Option(help="[default: l0, or that of a file of canonical images]")] = None,
     masks: Masks = "learned",
     depth: Depth = "learned",
     prompts: Prompts = None,
-    blind: Annotated[bool, Option("--blind", help="See the robot's own state and no picture.")] = False,
-    recolour: Annotated[
-        bool, Option("--recolour", help="With --view rgb: repaint half the pictures at random.")
-    ] = False,
+    blind: Annotated[bool, Option("--blind", help="See the robot's own state and no image.")] = False,
+    recolour: Annotated[bool, Option("--recolour", help="With --view rgb: repaint half the images at random.")] = False,
     split: Split = None,
     steps: Annotated[int | None, Option(help="Optimizer steps. [default: the preset's]")] = None,
     batch_size: BatchSize = None,
@@ -86,7 +84,7 @@ def segmenter(
     out: Out,
     cameras: Cameras = None,
     renderer: Renderer = None,
-    frames: Annotated[int | None, Option(help="Pictures to render and train on. [default: 2400]")] = None,
+    frames: Annotated[int | None, Option(help="Images to render and train on. [default: 2400]")] = None,
     clutter: Annotated[float | None, Option(help="The share of them with distractors. [default: 0.25]")] = None,
     start: Annotated[Path | None, Option(help="A segmenter's folder, to go on from its weights.")] = None,
     steps: Steps = None,
@@ -164,7 +162,7 @@ def da3(
 @train.command()
 @resumable("<out>.partial")
 def distill(
-    data: Annotated[list[Path], Argument(help=f"Each a {FOOTAGE}.")],
+    data: Annotated[list[Path], Argument(help=f"Each a {VIDEO_INPUT}.")],
     out: Out,
     masks: Annotated[str, Option(help="The teacher: sam2, sam3 or a folder.")],
     prompts: Prompts = None,

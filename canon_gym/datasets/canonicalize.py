@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from canon_gym.datasets.footage import media, open_footage
-from canon_gym.datasets.footage.footage import CLIP, Clip, Footage, Take
-from canon_gym.datasets.footage.hdf5 import Hdf5
+from canon_gym.datasets.video import media, open_video_dataset
+from canon_gym.datasets.video.dataset import CLIP, Clip, VideoDataset, VideoEpisode
+from canon_gym.datasets.video.hdf5 import Hdf5
 from canon_gym.envs.phrase import PHRASE
 from canon_gym.errors import InputError, one_of
 from canon_gym.files import refuse_existing, staged
@@ -28,7 +28,7 @@ def canonicalize(
     task: str | None = None,
     **perception: Any,
 ) -> int:
-    """Write a video, a folder of pictures or an HDF5 file anew in `view`. Return the number of frames.
+    """Write a video, a folder of images or an HDF5 file anew in `view`. Return the number of frames.
 
     Args:
         out: For HDF5, a new file that keeps all else. Otherwise a new .mp4 or .mkv, or a folder for PNG files.
@@ -37,42 +37,44 @@ def canonicalize(
         perception: `masks`, `depth`, `prompts`, `palette` and `device`, as in `gym.make`.
     """
     refuse_existing(out := Path(out).expanduser())
-    footage = open_footage(data, cameras)
-    if not isinstance(footage, Hdf5):
+    dataset = open_video_dataset(data, cameras)
+    if not isinstance(dataset, Hdf5):
         if out.suffix[1:2].isalpha() and out.suffix.lower() not in media.VIDEOS:
             raise InputError(f"{out} must be a {' or '.join(media.VIDEOS)} file, or a folder without a suffix.")
         if VIEWS[one_of("view", view, VIEWS)].channels != 3:
             raise InputError(f"The view {view!r} is not RGB, so only HDF5 holds it. Choose another view.")
     elif out.suffix.lower() not in Hdf5.SUFFIXES:
         raise InputError(f"An HDF5 file becomes another. Let {out} end in .hdf5.")
-    eyes = Canonicalizer(view, cameras=footage.cameras, task=task or footage.about.get("env_id"), **perception)
+    canonicalizer = Canonicalizer(view, cameras=dataset.cameras, task=task or dataset.about.get("env_id"), **perception)
 
-    def draw(take: Take) -> Iterator[dict[str, np.ndarray]]:
-        for clip in perceived(footage, take, eyes):
-            yield {camera: eyes.draw(frame) for camera, frame in clip.items()}
+    def draw(take: VideoEpisode) -> Iterator[dict[str, np.ndarray]]:
+        for clip in perceived(dataset, take, canonicalizer):
+            yield {camera: canonicalizer.draw(frame) for camera, frame in clip.items()}
 
     with staged(out) as scratch:
-        if isinstance(footage, Hdf5):
-            footage.rewrite(scratch, draw, eyes.describe())
-        elif isinstance(footage, media.Reel):
-            frames = (frame for clip in draw(footage.takes[0]) for frame in clip[footage.cameras[0]])
-            media.write(scratch, frames, footage.names, footage.fps)
-    return sum(take.steps for take in footage.takes) * len(footage.cameras)
+        if isinstance(dataset, Hdf5):
+            dataset.rewrite(scratch, draw, canonicalizer.describe())
+        elif isinstance(dataset, media.ImageSequence):
+            frames = (frame for clip in draw(dataset.episodes[0]) for frame in clip[dataset.cameras[0]])
+            media.write(scratch, frames, dataset.names, dataset.fps)
+    return sum(take.steps for take in dataset.episodes) * len(dataset.cameras)
 
 
-def perceived(footage: Footage, take: Take, eyes: Canonicalizer, every: int = 1) -> Iterator[Clip]:
-    """Every so-many-th frame of an episode, with what `eyes` find in it."""
-    if PHRASE in eyes.reads:
-        raise InputError(f"Only a simulator names its target, and {footage.path} is footage. Write it out in prompts.")
-    place = f"{take.name} ({footage.takes.index(take) + 1} of {len(footage.takes)})"
+def perceived(
+    dataset: VideoDataset, take: VideoEpisode, canonicalizer: Canonicalizer, every: int = 1
+) -> Iterator[Clip]:
+    """Every so-many-th frame of an episode, with what `canonicalizer` finds in it."""
+    if PHRASE in canonicalizer.reads:
+        raise InputError(f"Only a simulator names its target, and {dataset.path} is footage. Write it out in prompts.")
+    place = f"{take.name} ({dataset.episodes.index(take) + 1} of {len(dataset.episodes)})"
     row = 0
-    for clip in track(take.clips(eyes.reads), place, -(-take.steps // CLIP)):
-        count, rows = len(clip[footage.cameras[0]][eyes.reads[0]]), slice(-row % every, None, every)
+    for clip in track(take.clips(canonicalizer.reads), place, -(-take.steps // CLIP)):
+        count, rows = len(clip[dataset.cameras[0]][canonicalizer.reads[0]]), slice(-row % every, None, every)
         if rows.start < count:
             chosen = {camera: {key: values[rows] for key, values in frame.items()} for camera, frame in clip.items()}
             try:
-                seen = eyes.perceive_clip(chosen, first=row == 0)
+                seen = canonicalizer.perceive_clip(chosen, first=row == 0)
             except NothingFound as error:
-                raise InputError(f"{take.name} of {footage.path}: {error}") from error
+                raise InputError(f"{take.name} of {dataset.path}: {error}") from error
             yield seen
         row += count

@@ -55,7 +55,7 @@ def collect(
     if not 0 <= noise <= 1:
         raise InputError(f"noise must be from 0 to 1, not {noise}.")
     refuse_existing(out)
-    look, noise, written, failed = task.presets[variants[0]] + as_shifts(shifts), 0 if stored else noise, 0, 0
+    appearance, noise, written, failed = task.presets[variants[0]] + as_shifts(shifts), 0 if stored else noise, 0, 0
 
     def make() -> TaskEnv:
         optics: dict[str, Any] = {"cameras": cameras, "image_size": image_size, "renderer": renderer}
@@ -67,7 +67,7 @@ def collect(
         rng = stream(scene, Stream.EXPLORATION)
         deviation, steps = noise * rng.random(), []
         limits = (-1, 1) if env.robosuite else (env.action_space.low, env.action_space.high)
-        observation, _ = env.reset(seed=scene, options={"shifts": look, **origin})
+        observation, _ = env.reset(seed=scene, options={"shifts": appearance, **origin})
         for _ in range(task.horizon):
             delta = env.expert_delta()
             intended = env.from_delta(delta).astype(np.float32)
@@ -99,7 +99,7 @@ def collect(
     with closing(make()) as env:
         recordings = env.replaying().recordings(stored) if stored else []
         env_args = env.simulator.dataset_arguments()
-        about = rows.about(env, env_id, look) | {"seed": seed, "noise": noise}
+        about = rows.about(env, env_id, appearance) | {"seed": seed, "noise": noise}
     with closing(map_episodes(task, make, play, range(len(recordings)) if stored else count())) as attempts:
         robomimic.write(out, successes(attempts), env_args, about)
     return written, failed

@@ -56,7 +56,7 @@ def convert(
     (task, variants), (recorded, _) = lookup(env_id), lookup(origin.env_id)
     if len(variants) > 1 or task.scene != recorded.scene:
         raise InputError(f"{data} is drawn in one variant of its own scene, such as {origin.env_id}; not {env_id}.")
-    look = task.presets[variants[0]] + as_shifts(shifts)
+    appearance = task.presets[variants[0]] + as_shifts(shifts)
     chosen = {"cameras": cameras, "image_size": image_size, "renderer": renderer}
     kept = {"image_size": IMAGE_SIZE, **origin.about}
     optics: dict[str, Any] = {key: kept.get(key) if value is None else value for key, value in chosen.items()}
@@ -65,32 +65,34 @@ def convert(
         return TaskEnv(task, channels=channels, controller=origin.controller, proprio="robomimic", **optics)
 
     with closing(make()) as env:
-        env_args, about = env.simulator.dataset_arguments(), rows.about(env, env_id, look) | {"source": data.name}
-        eyes = Canonicalizer(view, masks, depth, prompts=prompts, cameras=env.cameras, task=task, device=device)
+        env_args, about = env.simulator.dataset_arguments(), rows.about(env, env_id, appearance) | {"source": data.name}
+        canonicalizer = Canonicalizer(
+            view, masks, depth, prompts=prompts, cameras=env.cameras, task=task, device=device
+        )
     if view != "rgb":
-        about |= eyes.describe()
+        about |= canonicalizer.describe()
 
     def draw(env: TaskEnv, item: tuple[int, Demonstration]) -> Demonstration:
         index, stored = item
         # The seed places the distractors. A demonstration of our own gets those that its live episode would.
         seed = stored.attributes.get("seed") if origin.about else None
         try:
-            return _redraw(env, stored, training_seed(0, index) if seed is None else int(seed), look)
+            return _redraw(env, stored, training_seed(0, index) if seed is None else int(seed), appearance)
         except InputError as error:
             raise InputError(f"{stored.name} of {data} cannot be converted. {error}") from error
 
     def viewed(drawn: Iterable[Demonstration]) -> Iterator[Demonstration]:
-        prefixes = [f"obs/{camera}" for camera in eyes.cameras]
+        prefixes = [f"obs/{camera}" for camera in canonicalizer.cameras]
         for demonstration in track(drawn, "Converting", len(origin.names)):
             if view != "rgb":
                 arrays = demonstration.arrays
-                frame = from_observation(arrays, prefixes, eyes.reads, axis=1)
+                frame = from_observation(arrays, prefixes, canonicalizer.reads, axis=1)
                 for key in to_observation(frame, prefixes, axis=1):
                     del arrays[key]
-                arrays |= to_observation({"image": eyes.episode(frame)}, prefixes, axis=1)
+                arrays |= to_observation({"image": canonicalizer.episode(frame)}, prefixes, axis=1)
             yield demonstration
 
-    channels = rows.CHANNELS if view == "rgb" else eyes.reads
+    channels = rows.CHANNELS if view == "rgb" else canonicalizer.reads
     with closing(map_episodes(task, lambda: make(channels), draw, enumerate(origin.demonstrations))) as drawn:
         robomimic.write(out, viewed(drawn), env_args, about, origin.splits)
     return about

@@ -29,12 +29,12 @@ _NO_REPOSITORY = "a local folder"
 
 
 def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *, split: str | None = None) -> int:
-    """Write a LeRobotDataset to the new folder `out`, with the pictures as `data` holds them. Return its episodes."""
+    """Write a LeRobotDataset to the new folder `out`, with the images as `data` holds them. Return its episodes."""
     out, source = Path(out).expanduser(), Dataset(Path(data).expanduser(), split)
     refuse_existing(out)
     about, (task, _) = source.about, lookup(source.about["env_id"])
     if VIEWS[about.get("view", "rgb")].channels != 3:
-        raise InputError(f"LeRobot's pictures have three channels, and the view {about['view']} of {data} has not.")
+        raise InputError(f"LeRobot's images have three channels, and the view {about['view']} of {data} has not.")
     keys = {IMAGES + camera: f"obs/{camera}_image" for camera in about["cameras"]} | {STATE: "obs/state"}
     keys |= {ACTION: "expert_actions", PLAYED: "actions"} if source.has("expert_actions") else {ACTION: "actions"}
     keys |= {theirs: ours for theirs, ours in _OUTCOMES.items() if source.has(ours)}
@@ -44,7 +44,7 @@ def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *,
         fps, size, action = env.simulator.control_rate, about["image_size"], env.action_space.shape
 
     def feature(key: str) -> dict[str, Any]:
-        if key.startswith(IMAGES):  # PNG, since a video would blur a canonical picture's few colours into many.
+        if key.startswith(IMAGES):  # PNG, since a video would blur a canonical image's few colours into many.
             return {"dtype": "image", "shape": (size, size, 3), "names": ["height", "width", "channels"]}
         if key == STATE:
             return {"dtype": "float32", "shape": (len(state),), "names": state}
@@ -125,9 +125,9 @@ def _describe(
     (task, (variant,)), first = lookup(env_id), source[0]
     cameras = cameras or {camera: IMAGES + camera for camera in task.cameras}
     shapes = {tuple(first[one_of("camera feature", key, source.meta.camera_keys)].shape) for key in cameras.values()}
-    size = whole_number("The pictures' size", max(shapes)[-1], *IMAGE_SIZES)
+    size = whole_number("The images' size", max(shapes)[-1], *IMAGE_SIZES)
     if shapes != {(3, size, size)}:
-        raise InputError(f"The pictures of {folder} have shapes {sorted(shapes)}. Ours are square, and of one size.")
+        raise InputError(f"The images of {folder} have shapes {sorted(shapes)}. Ours are square, and of one size.")
     state, action = (first[one_of("feature", key, source.features)].numpy() for key in (STATE, ACTION))
     if state.shape != (len(STATE_NAMES),) or abs(np.linalg.norm(state[3:7]) - 1) > 1e-3:
         raise InputError(f"{STATE} of {folder} starts as {state.tolist()}, and ours is {', '.join(STATE_NAMES)}.")
@@ -151,7 +151,7 @@ def _state_names(size: int) -> list[str]:
 
 
 def _array(tensor: Any, key: str) -> np.ndarray:
-    """LeRobot gives a picture as floats from 0 to 1, channels first."""
+    """LeRobot gives an image as floats from 0 to 1, channels first."""
     if tensor.ndim == 3:
         return (tensor * 255).round().byte().permute(1, 2, 0).numpy()
     return tensor.long().numpy() if key == "next.done" else tensor.numpy()

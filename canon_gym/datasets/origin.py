@@ -45,7 +45,7 @@ def open_origin(path: Path, controller: Mapping[str, Any] | None = None) -> Orig
         env_id, recorded = file.about["env_id"], file.about.get("controller")
         if not lookup(env_id)[0].in_robosuite:
             raise InputError(
-                f"{path} is of {env_id}, whose stored states do not give its pictures back exactly. For another "
+                f"{path} is of {env_id}, whose stored states do not give its images back exactly. For another "
                 "variant, `canon-gym collect` with the same seed; for another view, `canon-gym canonicalize`."
             )
     else:

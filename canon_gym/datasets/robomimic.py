@@ -15,7 +15,7 @@ from canon_gym.errors import InputError, one_of
 from canon_gym.files import refuse_existing, staged
 
 FORMAT = 2
-"""Format 2 may hold canonical pictures, or another controller's actions. A file with neither is written as 1."""
+"""Format 2 may hold canonical images, or another controller's actions. A file with neither is written as 1."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Demonstration:
     """Such as "demo_7". Without one, it is numbered by its place in the file."""
 
 
-def packing(picture: tuple[int, ...]) -> dict[str, Any]:
-    """How h5py is to store an array of pictures of this shape."""
-    return {"chunks": (1, *picture), "compression": "lzf", "shuffle": True}
+def packing(image: tuple[int, ...]) -> dict[str, Any]:
+    """How h5py is to store an array of images of this shape."""
+    return {"chunks": (1, *image), "compression": "lzf", "shuffle": True}
 
 
 def versioned(about: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,7 +130,7 @@ class RobomimicFile:
 
 
 class Dataset(RobomimicFile):
-    """A file that `write` made, whose `about` says what its pictures and actions are."""
+    """A file that `write` made, whose `about` says what its images and actions are."""
 
     def __init__(self, path: Path, split: str | None = None) -> None:
         super().__init__(path, split)

@@ -103,7 +103,7 @@ def no_expert(name: str) -> InputError:
 
 def unshown(surfaces: Collection[str]) -> list[str]:
     """The factors that a scene without these surfaces lacks."""
-    return [f"{surface}-{coat}" for surface in surfaces for coat in ("colour", "texture")]
+    return [f"{surface}-{override}" for surface in surfaces for override in ("colour", "texture")]
 
 
 def short_seed(seed: int) -> int:

@@ -3,7 +3,7 @@
 from canon_gym.frames import Frame
 
 PHRASE = "phrase"
-"""A channel of a `Frame`, with a string in place of each picture. So the words go wherever their frames go."""
+"""A channel of a `Frame`, with a string in place of each image. So the words go wherever their frames go."""
 PHRASE_MARK = "{target}"
 """Stands for those words in a prompt."""
 

@@ -58,7 +58,7 @@ def register(
         raise InputError(f"expert must be a function from the env to an action, not {expert!r}.")
     if not isinstance(instruction, str) or not instruction.strip():
         raise InputError(f'instruction must be the task in words, such as "open the door"; not {instruction!r}.')
-    looks, chosen = _presets(presets), None if cameras is None else _names("cameras", cameras)
+    appearances, chosen = _presets(presets), None if cameras is None else _names("cameras", cameras)
     given = Given(name, make, _names("target", target), _names("table", table), chosen, expert)
     if horizon is not None:
         whole_number("horizon", horizon, 1, 10**6)
@@ -72,7 +72,7 @@ def register(
         name,
         scene=f"own-{name}",
         simulator=partial(kind, given),
-        presets=looks,
+        presets=appearances,
         instruction=instruction,
         target=target_text or " and ".join(given.target),
         horizon=horizon,
@@ -86,7 +86,7 @@ def register(
         has_expert=expert is not None,
         own={"target": list(given.target), "table": list(given.table), **found.settings},
     )
-    task.check([shift for shifts in looks.values() for shift in shifts], task.cameras)
+    task.check([shift for shifts in appearances.values() for shift in shifts], task.cameras)
     add_task(task)
     return task
 
@@ -101,7 +101,9 @@ def _names(what: str, value: Any) -> tuple[str, ...]:
 def _presets(chosen: Any) -> dict[str, tuple[Shift, ...]]:
     if chosen is None:
         return crossed(CUBE_COLOURS, TABLE_COLOURS)
-    looks = {variant: as_shifts(shifts) for variant, shifts in chosen.items()} if isinstance(chosen, Mapping) else {}
-    if looks.keys() != set(VARIANTS[1:]) or not all(looks.values()):
+    appearances = (
+        {variant: as_shifts(shifts) for variant, shifts in chosen.items()} if isinstance(chosen, Mapping) else {}
+    )
+    if appearances.keys() != set(VARIANTS[1:]) or not all(appearances.values()):
         raise InputError(f"presets must be a dict that gives shifts to each of OOD1, OOD2 and OOD3; not {chosen!r}.")
-    return {variant: looks.get(variant, ()) for variant in VARIANTS}
+    return {variant: appearances.get(variant, ()) for variant in VARIANTS}

@@ -145,8 +145,8 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         frame = self.simulator.capture(cameras, size or self.image_size, drawn) if drawn else {}
         if PHRASE in channels:
             frame[PHRASE] = np.full(len(cameras), self._phrase)
-        if "image" in frame and (look := self.simulator.scene.look).filters:
-            frame["image"] = look.filtered(frame["image"], cameras, self._steps)
+        if "image" in frame and (appearance := self.simulator.scene.appearance).filters:
+            frame["image"] = appearance.filtered(frame["image"], cameras, self._steps)
         return frame
 
     def replaying(self) -> Replaying:
@@ -166,7 +166,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         return self.robosuite.controller.from_default(delta) if self.robosuite and self.controller else delta
 
     def render(self) -> Any:
-        """The cameras' raw pictures, side by side."""
+        """The cameras' raw images, side by side."""
         if self.render_mode is None:
             gym.logger.warn('render() returns None without a mode: pass render_mode="rgb_array" to gym.make.')
             return None

@@ -10,7 +10,7 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import add_task
 from canon_gym.errors import CanonError, InputError, SetupError, require
 from canon_gym.evaluation.plan import Episode, Plan, Request
-from canon_gym.evaluation.play import ATTEMPTS, Outcome, play
+from canon_gym.evaluation.rollout import ATTEMPTS, Outcome, play
 from canon_gym.evaluation.store import differences, episode_of
 from canon_gym.policies.remote import RemotePolicy
 
@@ -28,7 +28,7 @@ def _play_share(
 
 def play_on_ray(plan: Plan, episodes: Sequence[Episode], slots: int, address: str) -> Generator[Outcome, None, None]:
     """Outcomes stream back one by one. What a lost node had not finished is played elsewhere."""
-    if any(isinstance(contender.policy, RemotePolicy) for contender in plan.contenders.values()):
+    if any(isinstance(policy_config.policy, RemotePolicy) for policy_config in plan.policy_configs.values()):
         raise InputError("A served policy runs on its server, which Ray cannot spread. Evaluate it without --ray.")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     ray = require("ray", "ray")

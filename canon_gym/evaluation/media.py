@@ -1,4 +1,4 @@
-"""A run's pictures and videos. They are drawn after it, from recorded actions, so the run itself draws no more."""
+"""A run's images and videos. They are drawn after it, from recorded actions, so the run itself draws no more."""
 
 import hashlib
 import json
@@ -10,9 +10,9 @@ from typing import Any
 import imageio.v2 as imageio
 import numpy as np
 
-from canon_gym.evaluation.pictures import contact_sheet, displayable
+from canon_gym.evaluation.contact_sheet import contact_sheet, displayable
 from canon_gym.evaluation.plan import Episode, Plan
-from canon_gym.evaluation.play import Outcome, job_for
+from canon_gym.evaluation.rollout import Outcome, job_for
 from canon_gym.evaluation.store import Run, episode_of
 from canon_gym.files import staged
 from canon_gym.frames import stack
@@ -60,7 +60,7 @@ class Replays:
         for success in (False, True):
             each = [
                 sorted((e for k, e in self._kept.items() if k[:2] == row and k[3] == success), reverse=True)
-                for row in plan.contenders
+                for row in plan.policy_configs
             ]
             chosen += [episode for turn in zip_longest(*each) for episode in turn if episode]
         for episode in chosen[:videos]:
@@ -74,26 +74,28 @@ class Replays:
 
 def _sheet(plan: Plan, task: str) -> Any:
     policies = list(plan.request.policies)
-    eyes = [plan.contenders[task, policy].eyes for policy in policies]
-    views = {json.dumps(e.describe()): e for e in [Canonicalizer("rgb", cameras=eyes[0].cameras), *eyes]}
+    canonicalizer = [plan.policy_configs[task, policy].canonicalizer for policy in policies]
+    views = {
+        json.dumps(e.describe()): e for e in [Canonicalizer("rgb", cameras=canonicalizer[0].cameras), *canonicalizer]
+    }
     with closing(job_for(plan, Episode(task, policies[0], next(iter(plan.shifts[task])), 0)).make_env()) as env:
         return contact_sheet(env, plan.shifts[task], list(views.values()), plan.request.seed)
 
 
 def _replay(plan: Plan, episode: Episode, actions: np.ndarray) -> tuple[list[Any], bool]:
-    """Raw pictures on the left. On the right the policy's view or, if that is raw too, the simulator's L0."""
-    job, eyes = job_for(plan, episode), plan.contenders[episode[:2]].eyes
-    if eyes.view_name == "rgb":
-        eyes = Canonicalizer("l0", "sim", cameras=eyes.cameras)
+    """Raw images on the left. On the right the policy's view or, if that is raw too, the simulator's L0."""
+    job, canonicalizer = job_for(plan, episode), plan.policy_configs[episode[:2]].canonicalizer
+    if canonicalizer.view_name == "rgb":
+        canonicalizer = Canonicalizer("l0", "sim", cameras=canonicalizer.cameras)
     every, zoom = -(-len(actions) // _FRAMES), max(_HEIGHT // job.image_size, 1)
     frames, success = [], False
     with closing(job.make_env()) as env:
         env.reset(seed=job.seed, options={"shifts": job.shifts})
         for step in range(len(actions) + 1):
             shown = step % every == 0 or step == len(actions)
-            if shown or eyes.tracks:
-                frame = stack([env.capture({"image", *eyes.reads})])
-                view = displayable(eyes(frame, first=[step == 0])[0])
+            if shown or canonicalizer.tracks:
+                frame = stack([env.capture({"image", *canonicalizer.reads})])
+                view = displayable(canonicalizer(frame, first=[step == 0])[0])
             if shown:
                 frames.append(np.concatenate([*frame["image"][0], *view], axis=1).repeat(zoom, 0).repeat(zoom, 1))
             if step < len(actions):

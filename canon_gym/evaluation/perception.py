@@ -60,14 +60,16 @@ def score_perception(
     with closing(TaskEnv(task, channels=(), **optics)) as env:
         choices = [ORACLE if choice is None else choice for choice in (masks, depth)]
         view = "l0" if depth is None else "l1"
-        eyes = Canonicalizer(view, *choices, prompts=prompts, cameras=env.cameras, task=task, device=device)
+        canonicalizer = Canonicalizer(view, *choices, prompts=prompts, cameras=env.cameras, task=task, device=device)
         rows = []
-        for variant, look in shifts.items():
-            tally = _Tally(eyes, masks is not None, depth is not None)
+        for variant, appearance in shifts.items():
+            tally = _Tally(canonicalizer, masks is not None, depth is not None)
             for episode in track(range(seed, seed + episodes), variant):
-                tally.add(_frames(env, episode, look))
+                tally.add(_frames(env, episode, appearance))
             rows += [{"variant": variant, **row} for row in tally.rows()]
-        seen = {key: value for key, value in eyes.describe().items() if key != "view"} | {"oracle": prompts == ORACLE}
+        seen = {key: value for key, value in canonicalizer.describe().items() if key != "view"} | {
+            "oracle": prompts == ORACLE
+        }
         seen |= {key: None for key, choice in (("masks", masks), ("depth", depth)) if choice is None}
         setup = {"cameras": env.cameras, "image_size": env.image_size, "renderer": env.renderer, "device": device}
     run = {"task": task.name, "episodes": episodes, "seed": seed, "versions": task.versions()}
@@ -85,10 +87,10 @@ def _frames(env: TaskEnv, seed: int, shifts: Sequence[Shift]) -> Iterator[Frame]
 class _Tally:
     """An episode's first frame is left out, since a tracker is told what is in it."""
 
-    def __init__(self, eyes: Canonicalizer, masks: bool, depth: bool) -> None:
-        self._eyes, self._masks, self._depth = eyes, masks, depth
-        self._overlaps = np.zeros((len(eyes.cameras), len(WITH_GRIPPER), 2), int)
-        self._errors: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((len(eyes.cameras), 2)))
+    def __init__(self, canonicalizer: Canonicalizer, masks: bool, depth: bool) -> None:
+        self._eyes, self._masks, self._depth = canonicalizer, masks, depth
+        self._overlaps = np.zeros((len(canonicalizer.cameras), len(WITH_GRIPPER), 2), int)
+        self._errors: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((len(canonicalizer.cameras), 2)))
         """Each camera's sum, and its count of pixels."""
         self._seconds: list[float] = []
         self._frames = self._lost = 0
@@ -131,7 +133,7 @@ class _Tally:
 
 
 def depth_errors(predicted: np.ndarray, truth: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """Per pixel of one picture: the relative error once the medians agree, and on the true target, that of Eq. 5."""
+    """Per pixel of one image: the relative error once the medians agree, and on the true target, that of Eq. 5."""
     scaled = predicted * np.median(truth) / (np.median(predicted) or 1)
     relief = target_depth(labels, predicted) / 255 - target_depth(labels, truth) / 255
     return {"depth_error": np.abs(scaled / truth - 1), "relief_error": np.abs(relief[is_target(labels)])}

@@ -46,12 +46,12 @@ class Episode(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Contender:
+class PolicyConfig:
     """A policy on a task, with all that decides what it sees and how it acts."""
 
     task: Task
     policy: Policy
-    eyes: Canonicalizer
+    canonicalizer: Canonicalizer
     renderer: str
     image_size: int
     controller: dict[str, Any] | None = None
@@ -60,13 +60,13 @@ class Contender:
 
     @property
     def oracle(self) -> bool:
-        return self.eyes.oracle or isinstance(self.policy, Expert)
+        return self.canonicalizer.oracle or isinstance(self.policy, Expert)
 
     def describe(self) -> dict[str, Any]:
-        seen = {**self.eyes.describe(), "oracle": self.oracle}
+        seen = {**self.canonicalizer.describe(), "oracle": self.oracle}
         if self.policy.blind:
             seen["view"] = "true state" if isinstance(self.policy, Expert) else "blind"
-        camera = {"cameras": self.eyes.cameras, "image_size": self.image_size, "renderer": self.renderer}
+        camera = {"cameras": self.canonicalizer.cameras, "image_size": self.image_size, "renderer": self.renderer}
         # Defaults are left out, so that a run recorded without these keys still resumes.
         robot: dict[str, Any] = {"controller": self.controller} if self.controller else {}
         robot |= {"proprio": self.proprio} if self.proprio != "state" else {}
@@ -98,19 +98,21 @@ class Plan:
         for each in self.shifts.values():
             each.update({name: with_scans(shifts, request.ycb_dir, beside=every) for name, shifts in each.items()})
 
-        self.contenders: dict[tuple[str, str], Contender] = {}
+        self.policy_configs: dict[tuple[str, str], PolicyConfig] = {}
         for task in self.tasks.values():
             policies = {name: self._policy(name, task) for name in request.policies}
             self._check_inputs(policies)
-            self.contenders |= {(task.name, name): self._contender(task, p) for name, p in policies.items()}
-        for contender in self.contenders.values():
-            for look in self.shifts[contender.task.name].values():
-                contender.task.check(look, contender.eyes.cameras)
+            self.policy_configs |= {(task.name, name): self._policy_config(task, p) for name, p in policies.items()}
+        for policy_config in self.policy_configs.values():
+            for appearance in self.shifts[policy_config.task.name].values():
+                policy_config.task.check(appearance, policy_config.canonicalizer.cameras)
 
     def _policy(self, name: str, task: Task) -> Policy:
         """A user's policy is loaded once, whatever the number of tasks, so that its slots are counted once."""
         spec = self.request.policies[name]
-        earlier = [c.policy for (_, other), c in self.contenders.items() if other == name and not is_checkpoint(spec)]
+        earlier = [
+            c.policy for (_, other), c in self.policy_configs.items() if other == name and not is_checkpoint(spec)
+        ]
         return earlier[0] if earlier else load_policy(spec, task, self.request.device, self.request.timeout)
 
     def _check_inputs(self, policies: Mapping[str, Policy]) -> None:
@@ -128,7 +130,7 @@ class Plan:
                     "a policy for it."
                 )
 
-    def _contender(self, task: Task, policy: Policy) -> Contender:
+    def _policy_config(self, task: Task, policy: Policy) -> PolicyConfig:
         if isinstance(policy, Expert) and not task.has_expert:
             raise no_expert(task.name)
         fixed = {key: policy.inputs[key] for key in _FIXED_BY_TRAINING if key in policy.inputs}
@@ -136,7 +138,7 @@ class Plan:
         view = "rgb" if policy.blind else inputs.get("view", "l0")
         # A policy's own prompts are for its own masks.
         own = policy.inputs.get("prompts") if inputs.get("masks", "learned") == policy.inputs.get("masks") else None
-        eyes = Canonicalizer(
+        canonicalizer = Canonicalizer(
             view,
             inputs.get("masks", "learned"),
             inputs.get("depth", "learned"),
@@ -149,14 +151,14 @@ class Plan:
         size = whole_number("image_size", inputs.get("image_size", IMAGE_SIZE), *IMAGE_SIZES)
         proprio = one_of("proprio", policy.inputs.get("proprio", "state"), PROPRIO)
         controller = controller_changes(task, policy.inputs.get("controller"))
-        return Contender(task, policy, eyes, renderer, size, controller, proprio)
+        return PolicyConfig(task, policy, canonicalizer, renderer, size, controller, proprio)
 
     def horizon(self, task: str) -> int:
         return self.request.max_steps or self.tasks[task].horizon
 
     def episodes(self) -> Iterator[Episode]:
         """The same seeds in every cell. A policy's episodes come together, so that its batches are full."""
-        for task, policy in self.contenders:
+        for task, policy in self.policy_configs:
             for seed in range(self.request.seed, self.request.seed + self.request.episodes):
                 yield from (Episode(task, policy, variant, seed) for variant in self.shifts[task])
 
@@ -166,15 +168,15 @@ class Plan:
             task: {
                 "horizon": self.horizon(task),
                 "variants": {variant: [describe(s) for s in shifts] for variant, shifts in variants.items()},
-                "policies": {name: self.contenders[task, name].describe() for name in self.request.policies},
+                "policies": {name: self.policy_configs[task, name].describe() for name in self.request.policies},
             }
             for task, variants in self.shifts.items()
         }
         return _plain({"seed": self.request.seed, "episodes": self.request.episodes, "tasks": tasks})
 
     def close(self) -> None:
-        for contender in self.contenders.values():
-            contender.policy.close()
+        for policy_config in self.policy_configs.values():
+            policy_config.policy.close()
 
 
 def _plain(value: Any) -> Any:

@@ -13,8 +13,8 @@ from canon_gym.errors import CanonError, InputError, whole_number
 from canon_gym.evaluation.cluster import play_on_ray
 from canon_gym.evaluation.media import Replays
 from canon_gym.evaluation.plan import Plan, Request
-from canon_gym.evaluation.play import play
 from canon_gym.evaluation.report import Results
+from canon_gym.evaluation.rollout import play
 from canon_gym.evaluation.store import open_run
 from canon_gym.evaluation.suite import suite_variants, sweep_variants
 from canon_gym.evaluation.summary import check_groups

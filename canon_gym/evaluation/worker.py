@@ -50,9 +50,9 @@ class Job:
         )  # fmt: skip
 
 
-class Sight(NamedTuple):
+class Observation(NamedTuple):
     robot: dict[str, np.ndarray]
-    """The observation without its pictures."""
+    """The observation without its images."""
     frame: Frame
 
 
@@ -62,7 +62,7 @@ class Report(NamedTuple):
     stage: Stage
     over: bool
     action_size: int
-    sights: list[Sight]
+    sights: list[Observation]
     """Of consecutive steps, up to the present one, unless the episode is over."""
     actions: np.ndarray | None
     """All of the episode's, once it is over."""
@@ -85,7 +85,7 @@ class _Slot:
         self._actions: list[np.ndarray] = []
         if job.expert:
             return self.act((self._env.expert_action() for _ in range(job.horizon)), job.horizon)
-        return self._report([Sight(observation, self._env.capture(job.channels))], over=False)
+        return self._report([Observation(observation, self._env.capture(job.channels))], over=False)
 
     def act(self, actions: Iterable[np.ndarray], count: int) -> Report:
         sights = []
@@ -96,10 +96,10 @@ class _Slot:
             if success or len(self._actions) == self._job.horizon:
                 return self._report([], over=True)
             if count - index <= self._job.observed_frames:
-                sights.append(Sight(observation, self._env.capture(self._job.channels)))
+                sights.append(Observation(observation, self._env.capture(self._job.channels)))
         return self._report(sights, over=False)
 
-    def _report(self, sights: list[Sight], over: bool) -> Report:
+    def _report(self, sights: list[Observation], over: bool) -> Report:
         (size,), played = self._env.action_space.shape, np.array(self._actions) if over else None
         return Report(self._hash, len(self._actions), self._stage, over, size, sights, played, self._env.instruction)
 

@@ -24,7 +24,7 @@ _WINDOW = 100
 
 
 @dataclass(frozen=True)
-class Budget:
+class TrainingConfig:
     steps: int
     batch_size: int
     learning_rate: float
@@ -39,7 +39,7 @@ class Budget:
 def fit(
     module: nn.Module,
     loss: Callable[[], torch.Tensor],
-    budget: Budget,
+    budget: TrainingConfig,
     description: str,
     *,
     weight_decay: float = 1e-2,

@@ -6,7 +6,7 @@ import gymnasium as gym
 
 
 class _ForLeRobot(gym.ObservationWrapper):
-    """Has the pictures under `pixels` by camera, and `state` as `agent_pos`."""
+    """Has the images under `pixels` by camera, and `state` as `agent_pos`."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)

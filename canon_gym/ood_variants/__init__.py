@@ -1,9 +1,9 @@
 """Shifts, which change pixels and never physics, and the ID / OOD1-3 presets made of them."""
 
+from canon_gym.ood_variants.appearance import Scene
 from canon_gym.ood_variants.clutter import Clutter, Distractors, has_clutter, with_scans
 from canon_gym.ood_variants.factor import Factor
 from canon_gym.ood_variants.factors import FACTORS
-from canon_gym.ood_variants.look import Scene
 from canon_gym.ood_variants.lookalikes import LookAlikes
 from canon_gym.ood_variants.optics import CameraPose, FieldOfView, LightColour, LightDirection, LightStrength
 from canon_gym.ood_variants.recolor import Recolor

@@ -10,8 +10,8 @@ import numpy as np
 
 from canon_gym.errors import InputError, one_of, require
 from canon_gym.ood_variants import ycb
+from canon_gym.ood_variants.appearance import Scene
 from canon_gym.ood_variants.factor import Factor
-from canon_gym.ood_variants.look import Scene
 from canon_gym.ood_variants.props import Prop, scatter, scatter_some
 from canon_gym.ood_variants.shift import Shift, as_shifts
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from canon_gym.errors import InputError, one_of
-from canon_gym.ood_variants.look import Scene
+from canon_gym.ood_variants.appearance import Scene
 
 _SIGNS = {"either": (-1, 1), "down": (-1,), "up": (1,)}
 

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from canon_gym.ood_variants.appearance import Scene
 from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.factor import Factor
-from canon_gym.ood_variants.look import Scene
 from canon_gym.ood_variants.props import Prop, furnishable, scatter_some
 
 _HALF_SIDES = (0.015, 0.03)

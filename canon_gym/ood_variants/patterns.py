@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from canon_gym.ood_variants.appearance import TEXTURE_SIZE, Texture
 from canon_gym.ood_variants.colours import random_colour
-from canon_gym.ood_variants.look import TEXTURE_SIZE, Texture
 
 _X = (np.arange(TEXTURE_SIZE, dtype=np.float32) + 0.5) / TEXTURE_SIZE
 _Y = _X[:, None]

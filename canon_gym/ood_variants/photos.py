@@ -1,4 +1,4 @@
-"""The user's pictures, as textures."""
+"""The user's images, as textures."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ import numpy as np
 
 from canon_gym.errors import InputError
 from canon_gym.frames import read_rgb
-from canon_gym.ood_variants.look import TEXTURE_SIZE, Texture
+from canon_gym.ood_variants.appearance import TEXTURE_SIZE, Texture
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
 
@@ -24,13 +24,13 @@ def find(places: Any) -> tuple[str, ...]:
         or not listed
         or not all(p and isinstance(p, str | os.PathLike) for p in listed)
     ):
-        raise InputError(f"pictures takes a picture's file, a folder of them, or a list of these; not {places!r}.")
+        raise InputError(f"pictures takes an image's file, a folder of them, or a list of these; not {places!r}.")
     found = []
     for path in (Path(place).expanduser().resolve() for place in listed):
         files = [path] if path.is_file() else sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in _SUFFIXES)
         if not files:
-            fault = f"holds no picture ({', '.join(_SUFFIXES)})" if path.exists() else "does not exist"
-            raise InputError(f"The texture {path} {fault}. Mend the path, or leave pictures out for procedural ones.")
+            fault = f"holds no image ({', '.join(_SUFFIXES)})" if path.exists() else "does not exist"
+            raise InputError(f"The texture {path} {fault}. Mend the path, or leave images out for procedural ones.")
         found += files
     return tuple(map(str, found))
 
@@ -41,7 +41,7 @@ def digest(files: Sequence[str]) -> str:
 
 
 def texture(file: str) -> Texture:
-    """The largest square in the picture's middle."""
+    """The largest square in the image's middle."""
     return _texture(file, _stamp(file))
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from canon_gym.errors import InputError
+from canon_gym.ood_variants.appearance import Scene
 from canon_gym.ood_variants.colours import Colour
-from canon_gym.ood_variants.look import Scene
 
 _CELL = 0.035
 """Metres. A box is covered by balls on a grid this fine, which stick out of it by about a centimetre."""
@@ -17,7 +17,7 @@ _TARGET_MARGIN = 0.02
 _HAND_RADIUS = 0.11
 """A Panda's hand fits in a ball this large, whose centre is as far above the fingertips."""
 _IN_VIEW = 0.9
-"""An object's centre lies in this middle share of the picture."""
+"""An object's centre lies in this middle share of the image."""
 _CANDIDATES, _ROUNDS, _ATTEMPTS = 64, 12, 40
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from canon_gym.errors import one_of
+from canon_gym.ood_variants.appearance import SURFACES, Scene
 from canon_gym.ood_variants.colours import Colour, as_colour
-from canon_gym.ood_variants.look import SURFACES, Scene
 
 
 @dataclass(frozen=True)

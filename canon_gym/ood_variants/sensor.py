@@ -1,15 +1,15 @@
-"""Faults of the sensor. They work on pictures alone, so labels and depth stay true."""
+"""Faults of the sensor. They work on images alone, so labels and depth stay true."""
 
 import zlib
 
 import numpy as np
 
+from canon_gym.ood_variants.appearance import Scene
 from canon_gym.ood_variants.factor import Factor, Scaling
-from canon_gym.ood_variants.look import Scene
 
 _NOISE = 0.2 * 255
 _BLUR = 0.03
-"""Of the picture's height, so that it means the same at every resolution."""
+"""Of the image's height, so that it means the same at every resolution."""
 
 
 class SensorNoise(Factor):
@@ -18,11 +18,11 @@ class SensorNoise(Factor):
     def edit(self, scene: Scene, severity: float, rng: np.random.Generator) -> None:
         key = int(rng.integers(2**63))
 
-        def noisy(picture: np.ndarray, camera: str, step: int) -> np.ndarray:
+        def noisy(image: np.ndarray, camera: str, step: int) -> np.ndarray:
             own = np.random.default_rng([key, zlib.crc32(camera.encode()), step])
-            return picture + severity * _NOISE * own.standard_normal(picture.shape, np.float32)
+            return image + severity * _NOISE * own.standard_normal(image.shape, np.float32)
 
-        scene.look.filters.append(noisy)
+        scene.appearance.filters.append(noisy)
 
 
 class Blur(Factor):
@@ -32,15 +32,15 @@ class Blur(Factor):
         from scipy.ndimage import correlate1d
         from scipy.special import ive
 
-        def blurred(picture: np.ndarray, camera: str, step: int) -> np.ndarray:
+        def blurred(image: np.ndarray, camera: str, step: int) -> np.ndarray:
             # The discrete Gaussian. A sampled one loses nearly all of a deviation below half a pixel.
-            deviation = severity * _BLUR * len(picture)
+            deviation = severity * _BLUR * len(image)
             reach = int(4 * deviation) + 2
             weights = ive(np.arange(-reach, reach + 1), deviation**2)
             weights /= weights.sum()
-            return correlate1d(correlate1d(picture, weights, axis=0), weights, axis=1)
+            return correlate1d(correlate1d(image, weights, axis=0), weights, axis=1)
 
-        scene.look.filters.append(blurred)
+        scene.appearance.filters.append(blurred)
 
 
 class Exposure(Scaling):
@@ -50,7 +50,7 @@ class Exposure(Scaling):
 
     def edit(self, scene: Scene, severity: float, rng: np.random.Generator) -> None:
         gain = self.gain(severity, rng)
-        scene.look.filters.append(lambda picture, camera, step: picture * gain)
+        scene.appearance.filters.append(lambda image, camera, step: image * gain)
 
 
 SENSOR_SHIFTS = (SensorNoise, Blur, Exposure)

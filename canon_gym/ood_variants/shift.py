@@ -9,8 +9,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from canon_gym.errors import InputError
+from canon_gym.ood_variants.appearance import Scene
 from canon_gym.ood_variants.factor import Factor
-from canon_gym.ood_variants.look import Scene
 from canon_gym.seeding import Stream, stream
 
 _DRAWN = {"drawn": "each episode"}

@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from canon_gym.ood_variants import photos
+from canon_gym.ood_variants.appearance import Scene
 from canon_gym.ood_variants.colours import Colour, as_colour, random_colour
 from canon_gym.ood_variants.factor import Factor
-from canon_gym.ood_variants.look import Scene
 from canon_gym.ood_variants.patterns import pattern
 
 
@@ -39,7 +39,7 @@ class _Textured(Factor):
 
     pictures: str | os.PathLike | Sequence[str | os.PathLike] | None = None
     sha256: str | None = field(default=None, init=False)
-    """Of the pictures, so that a record notices when one changes."""
+    """Of the images, so that a record notices when one changes."""
     surface: ClassVar[str]
 
     def __post_init__(self) -> None:

@@ -54,14 +54,14 @@ def find_scan(name: str, folder: str) -> Path:
 def load(name: str, folder: str | None = None) -> Prop:
     """The object as it rested on the scanner, turned so that its footprint's long side lies along x."""
     trimesh = require("trimesh", "ycb")
-    mesh, looks = (_plain(name), {}) if folder is None else _scan(find_scan(name, folder))
+    mesh, appearances = (_plain(name), {}) if folder is None else _scan(find_scan(name, folder))
     to_footprint, _ = trimesh.bounds.oriented_bounds_2D(mesh.vertices[:, :2])
     turn = np.eye(3)
     turn[:2, :2] = to_footprint[:2, :2]
     vertices, triangles = np.array(mesh.vertices) @ turn.T, np.array(mesh.faces)
     low, high = vertices.min(axis=0), vertices.max(axis=0)
     vertices -= (*(low + high)[:2] / 2, low[2])
-    return Prop(name, vertices, triangles, as_colour(COLOURS[name]), **looks)
+    return Prop(name, vertices, triangles, as_colour(COLOURS[name]), **appearances)
 
 
 def _plain(name: str) -> Any:
@@ -76,7 +76,7 @@ def _scan(path: Path) -> tuple[Any, dict[str, Any]]:
         with np.errstate(invalid="ignore"):  # Some scans have NaN normals, which are not used.
             mesh = require("trimesh", "ycb").load_mesh(path)
         texture, uv = np.array(mesh.visual.material.image.convert("RGB")), np.array(mesh.visual.uv, float)
-        # trimesh puts a tiny grey picture in place of a texture that it cannot find.
+        # trimesh puts a tiny grey image in place of a texture that it cannot find.
         if min(texture.shape[:2]) <= 2 or uv.shape != (len(mesh.vertices), 2):
             raise ValueError("it has no texture")
     except (AttributeError, IndexError, OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Augmentation of ID frames in picture space: no recoloured scene is ever rendered for training."""
+"""Augmentation of ID frames in image space: no recoloured scene is ever rendered for training."""
 
 from typing import NamedTuple
 
@@ -17,11 +17,11 @@ _REPAINTED = (0.3, 0.2, 0.8, 0.85)
 _MOTTLED = (0.3, 0.15, 0.15, 0.45)
 """How often that is a pattern of two."""
 _REFRAMED, _ZOOM, _SLIDE = 0.45, 1.4, 0.12
-"""How often a picture is zoomed and slid, by up to what factor, and how far, in halves of its side."""
+"""How often an image is zoomed and slid, by up to what factor, and how far, in halves of its side."""
 
 
 class _Paints(NamedTuple):
-    """For each picture and region."""
+    """For each image and region."""
 
     chosen: np.ndarray
     colours: np.ndarray
@@ -145,7 +145,7 @@ def _repaint(images: np.ndarray, coverage: np.ndarray, paints: _Paints, patterns
 
 
 def _spoil(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Exposure, colour cast, blur and noise, each on a few pictures."""
+    """Exposure, colour cast, blur and noise, each on a few images."""
     for index, (exposed, cast, blurred, noisy) in enumerate(rng.random((len(images), 4)) < (0.2, 0.15, 0.08, 0.08)):
         if exposed or cast or blurred or noisy:
             gain = 2 ** (exposed * rng.uniform(-1, 1)) * (1 + cast * rng.uniform(-0.2, 0.2, 3))
@@ -160,7 +160,7 @@ def _spoil(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def reframe(batch: Frame) -> Frame:
-    """Zoom and slide some of these tensors' pictures, with their "labels" and "depth". "image" is (N, 3, H, W) float.
+    """Zoom and slide some of these tensors' images, with their "labels" and "depth". "image" is (N, 3, H, W) float.
 
     Without this, a segmenter among distractors learns to tell the target by its size and place.
     """

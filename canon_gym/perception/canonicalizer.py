@@ -1,4 +1,4 @@
-"""Frames in, the policy's pictures out. Live observations and training data both pass through here."""
+"""Frames in, the policy's images out. Live observations and training data both pass through here."""
 
 import copy
 import json
@@ -102,21 +102,21 @@ class Canonicalizer:
         """The next `step` starts an episode."""
         self._starting = True
 
-    def step(self, pictures: Array | Mapping[str, Array]) -> Any:
-        """For a real robot's loop: one picture, or one by the name of each camera, to the same in the view.
+    def step(self, images: Array | Mapping[str, Array]) -> Any:
+        """For a real robot's loop: one image, or one by the name of each camera, to the same in the view.
 
         They may be of any size, and grey, RGB or RGBA, in 8 or 16 bits.
         """
-        named = pictures if isinstance(pictures, Mapping) else {self.cameras[0]: pictures}
-        clip = {camera: {"image": as_rgb(picture)[None]} for camera, picture in named.items()}
+        named = images if isinstance(images, Mapping) else {self.cameras[0]: images}
+        clip = {camera: {"image": as_rgb(image)[None]} for camera, image in named.items()}
         seen, self._starting = self.perceive_clip(clip, self._starting), False
         drawn = {camera: self.draw(frame)[0] for camera, frame in seen.items()}
-        return drawn if named is pictures else drawn[self.cameras[0]]
+        return drawn if named is images else drawn[self.cameras[0]]
 
     def __call__(
         self, frame: Frame, slots: Sequence[Hashable] | None = None, first: Sequence[bool] | None = None
     ) -> Array:
-        """From channels of shape (N, cameras, H, W, ...) to pictures (N, cameras, H, W, C).
+        """From channels of shape (N, cameras, H, W, ...) to images (N, cameras, H, W, C).
 
         For a tracker, `slots` tells which episode each row continues, and `first` which rows start one.
         """
@@ -135,7 +135,7 @@ class Canonicalizer:
     def perceive_clip(self, clip: Mapping[str, Frame], first: bool) -> dict[str, Frame]:
         """The same for the next frames of one episode: by camera, channels (T, H, W, ...). Their sizes may differ."""
         if clip.keys() != set(self.cameras):
-            raise InputError(f"Give a picture for each of the cameras {list(self.cameras)}, not for {list(clip)}.")
+            raise InputError(f"Give an image for each of the cameras {list(self.cameras)}, not for {list(clip)}.")
         by_size: dict[tuple, list[str]] = defaultdict(list)
         seen: dict[str, Frame] = {}
         for camera in self.cameras:
@@ -177,7 +177,7 @@ class Canonicalizer:
         shape, kind = tuple(seen["image"].shape), str(seen["image"].dtype)
         if len(shape) != 5 or (shape[1], shape[4]) != (len(cameras), 3) or not kind.endswith("uint8"):
             raise InputError(
-                f"Images must be uint8 (N, {len(cameras)} cameras, H, W, 3), not {kind} {shape}. For single pictures "
+                f"Images must be uint8 (N, {len(cameras)} cameras, H, W, 3), not {kind} {shape}. For single images "
                 "of any kind, call `step`."
             )
         rows = range(shape[0])

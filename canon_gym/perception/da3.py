@@ -1,4 +1,4 @@
-"""`depth="da3"`: Depth Anything 3, on each picture by itself."""
+"""`depth="da3"`: Depth Anything 3, on each image by itself."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.perception import lora
 from canon_gym.perception.pixels import as_tensor, for_imagenet, like, resized
-from canon_gym.perception.source import Order, Source, Stream
+from canon_gym.perception.source import ModelConfig, Source, Stream
 
 KIND = "da3-adapter"
 MODEL = "depth-anything/DA3-BASE"
@@ -32,11 +32,11 @@ _CPU_BATCH, _CUDA_BATCH = 2, 16
 class DepthAnything3(Source):
     channels, large = ("depth",), True
 
-    def __init__(self, order: Order) -> None:
-        super().__init__(order)
-        saved = Checkpoint.open(order.checkpoint, KIND) if order.checkpoint else None
-        self.base, self.device = saved["base"] if saved else order.model or MODEL, pick_device(order.device)
-        resolution = saved["resolution"] if saved else RESOLUTION if order.resolution is None else order.resolution
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        saved = Checkpoint.open(config.checkpoint, KIND) if config.checkpoint else None
+        self.base, self.device = saved["base"] if saved else config.model or MODEL, pick_device(config.device)
+        resolution = saved["resolution"] if saved else RESOLUTION if config.resolution is None else config.resolution
         self.resolution = whole_number("Depth Anything 3's resolution", resolution, 2 * _PATCH, 2016)
         library = _library()
         folder = hub.fetch(self.base, "da3")
@@ -55,7 +55,7 @@ class DepthAnything3(Source):
         """From (N, H, W, 3) uint8 to depth (N, H, W), up to a scale."""
         size = images.shape[1:3]
         inner = [max(round(side * self.resolution / max(size) / _PATCH), 1) * _PATCH for side in size]
-        # The second axis holds views of one scene, which attend to one another. So each picture gets its own row.
+        # The second axis holds views of one scene, which attend to one another. So each image gets its own row.
         with half_precision(self.device):
             features, _ = self.model.backbone(for_imagenet(images, inner, "bicubic")[:, None], export_feat_layers=[])
         return resized(self.model.head(features, *inner, patch_start_idx=0)["depth"][:, 0], size)

@@ -26,7 +26,7 @@ _FINE = 4
 def gather(
     task: Task, cameras: Sequence[str], size: int, renderer: str | None, frames: int, seed: int, clutter: float = 0
 ) -> Frame:
-    """At least `frames` pictures: "image", "labels", "depth", and "coverage" (regions, H, W) of 255.
+    """At least `frames` images: "image", "labels", "depth", and "coverage" (regions, H, W) of 255.
 
     The share `clutter` of them has distractors, if the simulator can show any.
     """

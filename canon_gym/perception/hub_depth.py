@@ -10,11 +10,11 @@ from canon_gym.errors import InputError
 from canon_gym.frames import Frame
 from canon_gym.learning.runtime import pick_device, seeded
 from canon_gym.perception.pixels import as_tensor, like
-from canon_gym.perception.source import Order, Source, Stream
+from canon_gym.perception.source import ModelConfig, Source, Stream
 
 _CPU_BATCH, _CUDA_BATCH = 2, 16
 _FARTHEST = 100
-"""Times the nearest depth in the picture. A disparity of 0 would be infinitely far."""
+"""Times the nearest depth in the image. A disparity of 0 would be infinitely far."""
 
 
 def gives_disparity(config: Any) -> bool:
@@ -35,11 +35,11 @@ def gives_disparity(config: Any) -> bool:
 class HubDepth(Source):
     channels, large = ("depth",), True
 
-    def __init__(self, order: Order) -> None:
-        super().__init__(order)
-        if str(order.model).lower().startswith("depth-anything/da3"):
-            raise InputError(f'Depth Anything 3 is not in transformers. Pass depth="da3:{order.model}".')
-        folder, self._device = hub.fetch(str(order.model), "foundation"), pick_device(order.device)
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        if str(config.model).lower().startswith("depth-anything/da3"):
+            raise InputError(f'Depth Anything 3 is not in transformers. Pass depth="da3:{config.model}".')
+        folder, self._device = hub.fetch(str(config.model), "foundation"), pick_device(config.device)
         self._disparity, self.sha256 = gives_disparity(hub.load("AutoConfig", folder)), hub.fingerprint(folder)
         with seeded(0):
             self._model = hub.load_model("AutoModelForDepthEstimation", folder).to(self._device)

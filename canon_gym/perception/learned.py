@@ -14,7 +14,7 @@ from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import at_most_threads, pick_device, seeded
 from canon_gym.perception.network import UNet, labels_from
 from canon_gym.perception.pixels import as_tensor, averaged, interpolated, like
-from canon_gym.perception.source import Order, Source, Stream
+from canon_gym.perception.source import ModelConfig, Source, Stream
 
 KIND = "segmenter"
 _CPU_BATCH = 8
@@ -24,10 +24,10 @@ _CPU_BATCH = 8
 class LearnedPerception(Source):
     """It works at its own resolution, and refuses scenes and cameras that it never saw."""
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         """Without a checkpoint, the task's bundled weights."""
-        super().__init__(order)
-        folder, task, cameras = order.checkpoint, order.task, order.cameras
+        super().__init__(config)
+        folder, task, cameras = config.checkpoint, config.task, config.cameras
         if folder is None and task is not None and (bundled := BUNDLED / task.segmenter_home / KIND).exists():
             folder = bundled
         if folder is None:
@@ -40,7 +40,7 @@ class LearnedPerception(Source):
             known = f"knows the cameras {checkpoint['cameras']}, not {unknown}"
             raise _refusal(f"The segmenter {self.name!r} {known}", task, cameras)
         self.sha256, self.channels = checkpoint.sha256, tuple(checkpoint.config.get("channels", ("labels", "depth")))
-        self._size, self._device = (checkpoint["resolution"],) * 2, pick_device(order.device)
+        self._size, self._device = (checkpoint["resolution"],) * 2, pick_device(config.device)
         with seeded(0):
             self._network = checkpoint.restore(UNet(checkpoint["widths"]))
         self._network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 
 def mask_loss(logits: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
-    """BCE + 0.5 Dice over (N, classes, H, W). Dice is taken per picture, so a small target counts in full."""
+    """BCE + 0.5 Dice over (N, classes, H, W). Dice is taken per image, so a small target counts in full."""
     truth, belief = masks.float(), logits.sigmoid()
     dice = (2 * (belief * truth).sum((2, 3)) + 1) / (belief.sum((2, 3)) + truth.sum((2, 3)) + 1)
     return F.binary_cross_entropy_with_logits(logits, truth) + 0.5 * (1 - dice).mean()

@@ -1,4 +1,4 @@
-"""The patterns of the augmentation. They share no code and no picture with the texture factors."""
+"""The patterns of the augmentation. They share no code and no image with the texture factors."""
 
 from functools import cache
 

@@ -1,4 +1,4 @@
-"""The compact U-Net. Its first layer halves the picture and its last unfolds it, so nothing runs at full size."""
+"""The compact U-Net. Its first layer halves the image and its last unfolds it, so nothing runs at full size."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -23,7 +23,7 @@ class _Layer(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         layer = self.convolution
         if len(x) == 1 and x.is_cpu and not self.training and torch.backends.mkldnn.is_available():
-            # For a single small picture torch would choose a kernel of its own, which is half as fast.
+            # For a single small image torch would choose a kernel of its own, which is half as fast.
             x = torch.mkldnn_convolution(x, layer.weight, layer.bias, (1, 1), layer.stride, (1, 1), 1)
         else:
             x = layer(x)
@@ -64,7 +64,7 @@ class UNet(nn.Module):
 
     @torch.no_grad()
     def add_norms(self, sample: torch.Tensor | None = None) -> None:
-        """Batch normalization, for training only. Given a `sample` of pictures, it changes no output on those."""
+        """Batch normalization, for training only. Given a `sample` of images, it changes no output on those."""
 
         def match(convolution: Any, _: Any, output: torch.Tensor) -> None:
             norms[convolution].weight.data, norms[convolution].bias.data = torch.std_mean(output, (0, 2, 3))

@@ -1,4 +1,4 @@
-"""Pictures on their way into and out of a network."""
+"""Images on their way into and out of a network."""
 
 from collections.abc import Sequence
 
@@ -48,6 +48,6 @@ def interpolated(maps: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
 
 
 def for_imagenet(images: torch.Tensor, size: Sequence[int], mode: str) -> torch.Tensor:
-    """(N, H, W, 3) uint8 to (N, 3, *size), normalized as ImageNet's pictures are."""
+    """(N, H, W, 3) uint8 to (N, 3, *size), normalized as ImageNet's images are."""
     x = F.interpolate(images.permute(0, 3, 1, 2) / 255, tuple(size), mode=mode, antialias=True).clamp(0, 1)
     return (x - x.new_tensor(_MEAN)[:, None, None]) / x.new_tensor(_DEVIATION)[:, None, None]

@@ -17,7 +17,7 @@ from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.perception import lora
 from canon_gym.perception.pixels import as_tensor, like
 from canon_gym.perception.prompts import GRIPPER, NothingFound, Text, by_camera, spelt_out
-from canon_gym.perception.source import ORACLE, Order, Source, Stream
+from canon_gym.perception.source import ORACLE, ModelConfig, Source, Stream
 
 KIND = "sam3-adapter"
 MODEL = "facebook/sam3"
@@ -40,12 +40,12 @@ def _own_prompts(saved: Checkpoint, task: Task | None) -> Any:
 class Sam3(Source):
     large = True
 
-    def __init__(self, order: Order) -> None:
-        super().__init__(order)
-        saved = Checkpoint.open(order.checkpoint, KIND) if order.checkpoint else None
-        prompts = _own_prompts(saved, order.task) if saved and order.prompts is None else order.prompts
-        self.prompts, self.device = spelt_out(prompts, order.task, GRIPPER), pick_device(order.device)
-        parsed = by_camera(self.prompts, order.cameras)
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        saved = Checkpoint.open(config.checkpoint, KIND) if config.checkpoint else None
+        prompts = _own_prompts(saved, config.task) if saved and config.prompts is None else config.prompts
+        self.prompts, self.device = spelt_out(prompts, config.task, GRIPPER), pick_device(config.device)
+        parsed = by_camera(self.prompts, config.cameras)
         every = [prompt for each in parsed.values() for several in each.values() for prompt in several]
         if prompts == ORACLE or not all(isinstance(prompt, Text) and not prompt.model for prompt in every):
             raise InputError('SAM 3 takes plain text. For boxes, points, "pick" and "sim", pass masks="sam2".')
@@ -54,7 +54,7 @@ class Sam3(Source):
             for camera, each in parsed.items()
         }
 
-        self.base = saved["base"] if saved else order.model or MODEL
+        self.base = saved["base"] if saved else config.model or MODEL
         folder = hub.fetch(self.base, "foundation")
         with seeded(0):
             self.model, self.sha256 = hub.load_model("Sam3Model", folder), hub.fingerprint(folder)
@@ -81,14 +81,14 @@ class Sam3(Source):
         return self.model.get_text_features(tokens["input_ids"], tokens["attention_mask"]), tokens["attention_mask"]
 
     @torch.no_grad()
-    def look(self, images: torch.Tensor) -> Any:
+    def appearance(self, images: torch.Tensor) -> Any:
         """Encode (N, H, W, 3) uint8, once for all prompts."""
         options = {"input_data_format": "channels_first", "return_tensors": "pt"}
         pixels = self._processor.image_processor(images.permute(0, 3, 1, 2), **options)["pixel_values"]
         return self.model.get_vision_features(pixels.to(self.device))
 
     def find(self, vision: Any, text: tuple[Any, torch.Tensor]) -> Any:
-        """The model's instances of one text in each picture."""
+        """The model's instances of one text in each image."""
         (encoded, used), count = text, len(vision.fpn_hidden_states[0])
         each = SimpleNamespace(pooler_output=encoded.pooler_output.expand(count, -1, -1))
         return self.model(vision_embeds=vision, text_embeds=each, attention_mask=used.expand(count, -1))
@@ -127,7 +127,7 @@ class Sam3(Source):
     def _masks(self, images: torch.Tensor, texts: Collection[str]) -> dict[str, list[torch.Tensor]]:
         """For each text and image, the union of its instances."""
         with half_precision(self.device):
-            vision = self.look(images)
+            vision = self.appearance(images)
             self._encoded |= {words: self.read(words) for words in texts if words not in self._encoded}
             outputs = {words: self.find(vision, self._encoded[words]) for words in texts}
         size, instances = tuple(images.shape[1:3]), self._processor.image_processor.post_process_instance_segmentation

@@ -19,7 +19,7 @@ class Stream(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
+class ModelConfig:
     """A source is built as `Class(order)`."""
 
     name: str
@@ -46,8 +46,8 @@ class Source:
     tracks = False
     """Whether it remembers earlier frames, and so must be shown every one."""
 
-    def __init__(self, order: Order) -> None:
-        self.name = order.name
+    def __init__(self, config: ModelConfig) -> None:
+        self.name = config.name
 
     def predict(
         self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]

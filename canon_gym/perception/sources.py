@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from canon_gym.errors import InputError
 from canon_gym.hub import is_hub_name
-from canon_gym.perception.source import ORACLE, Order, Source
+from canon_gym.perception.source import ORACLE, ModelConfig, Source
 from canon_gym.perception.user import UserModel
 
 _ARGUMENT = {"labels": "masks", "depth": "depth"}
@@ -39,7 +39,7 @@ _TRANSFORMERS_DEPTH = _Kind("hub_depth:HubDepth", ("depth",))
 
 
 def _resolve(channel: str, choice: str | os.PathLike) -> tuple[_Kind, dict[str, Any]]:
-    """The source, and its part of the `Order`."""
+    """The source, and its part of the `ModelConfig`."""
     named = {name: kind for name, kind in _NAMED.items() if channel in kind.channels}
     parts = re.fullmatch(r"(\w+)(?::(.+?))?(?:@(\d+))?", choice) if isinstance(choice, str) else None
     if parts and (kind := named.get(parts[1])) and (kind.pretrained or not parts[2]) and (kind.resizes or not parts[3]):
@@ -78,8 +78,8 @@ def check_choice(channel: str, choice: Any, prompts: Any = None) -> None:
 
 
 def open_source(channel: str, choice: Any, **context: Any) -> Source:
-    """`context` is the rest of the `Order`."""
+    """`context` is the rest of the `ModelConfig`."""
     if not isinstance(choice, str | os.PathLike):
         return UserModel(channel, choice)
     kind, wanted = _resolve(channel, choice)
-    return pkgutil.resolve_name(f"canon_gym.perception.{kind.source}")(Order(**wanted, **context))
+    return pkgutil.resolve_name(f"canon_gym.perception.{kind.source}")(ModelConfig(**wanted, **context))

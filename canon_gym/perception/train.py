@@ -16,7 +16,7 @@ from canon_gym.errors import InputError, whole_number
 from canon_gym.files import refuse_existing
 from canon_gym.frames import Frame, Label, is_target
 from canon_gym.learning import checkpoint
-from canon_gym.learning.loop import Budget, fit
+from canon_gym.learning.loop import TrainingConfig, fit
 from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.learning.workspace import workspace
 from canon_gym.perception.augment import augment, reframe
@@ -25,7 +25,7 @@ from canon_gym.perception.learned import KIND
 from canon_gym.perception.losses import mask_loss, silog
 from canon_gym.perception.network import WIDTHS, UNet, masks_of
 
-BUDGET = Budget(steps=2400, batch_size=16, learning_rate=1e-2)
+BUDGET = TrainingConfig(steps=2400, batch_size=16, learning_rate=1e-2)
 FRAMES = 2400
 CLUTTER = 0.25
 MAX_FRAMES = 100_000
@@ -42,7 +42,7 @@ def train_segmenter(
     frames: int = FRAMES,
     clutter: float = CLUTTER,
     start: str | os.PathLike[str] | None = None,
-    budget: Budget = BUDGET,
+    budget: TrainingConfig = BUDGET,
     seed: int = 0,
     device: str = "auto",
 ) -> float:
@@ -94,7 +94,12 @@ def save_segmenter(
 
 
 def fit_segmenter(
-    data: Frame, budget: Budget, seed: int, device: torch.device, resume: Path | None = None, start: UNet | None = None
+    data: Frame,
+    budget: TrainingConfig,
+    seed: int,
+    device: torch.device,
+    resume: Path | None = None,
+    start: UNet | None = None,
 ) -> tuple[UNet, float]:
     """`data` is as `examples.gather` gives it; without "depth", that head stays untrained."""
 

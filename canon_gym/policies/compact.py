@@ -27,7 +27,7 @@ class CompactShape:
     """Of the first convolution, whose filters are 4 pixels wide."""
     image_only: bool = False
     patched: float = 0.0
-    """The share of training pictures that get a patch of another."""
+    """The share of training images that get a patch of another."""
     played: int | None = None
     """Actions played of each chunk. By default, all."""
 
@@ -39,7 +39,7 @@ class CompactShape:
             whole_number(name, getattr(self, name), 1, 4096)
         whole_number("stride", self.stride, 1, 4)
         if not 0 <= self.patched <= 1:
-            raise InputError(f"patched is a share of the pictures, from 0 to 1; not {self.patched}.")
+            raise InputError(f"patched is a share of the images, from 0 to 1; not {self.patched}.")
         if self.image_only and not self.cameras:
             raise InputError("A blind policy sees nothing but `state`, so it cannot be image_only. Choose one.")
         if self.played is not None:
@@ -62,7 +62,7 @@ class _Keypoints(nn.Module):
 
 
 def _patched(images: torch.Tensor, share: float) -> torch.Tensor:
-    """Cover a rectangle with a piece of the batch's next picture, so that a wrong or missing mask is nothing new."""
+    """Cover a rectangle with a piece of the batch's next image, so that a wrong or missing mask is nothing new."""
     count, height, width, channels = images.shape
     top, left, tall, wide, chance = torch.rand(5, count, 1, device=images.device)
     rows, columns = (torch.arange(size, device=images.device) for size in (height, width))

@@ -22,13 +22,13 @@ from canon_gym.views import VIEWS
 _PERCEPTION = ("view", "masks", "depth", "prompts")
 _SETUP = ("cameras", "image_size", "renderer", "controller")
 RECOLOURED = 0.5
-"""The share of each batch that `recolour` repaints. With no plain picture to start from, a policy learns far less."""
+"""The share of each batch that `recolour` repaints. With no plain image to start from, a policy learns far less."""
 _GPU_SHARE = 0.25
-"""Pictures that fit in this share of a GPU's free memory are copied there."""
+"""Images that fit in this share of a GPU's free memory are copied there."""
 
 
 class Demonstrations:
-    """A dataset through a view. `inputs` and `record` are for the checkpoint; no picture is read yet."""
+    """A dataset through a view. `inputs` and `record` are for the checkpoint; no image is read yet."""
 
     def __init__(
         self,
@@ -55,11 +55,11 @@ class Demonstrations:
         for key, wanted in zip(_PERCEPTION, (view, masks, depth, prompts), strict=True):
             if canonical and wanted not in (None, "learned") and about.get(key) not in (None, wanted):
                 raise InputError(
-                    f"The pictures of {data} are already drawn with {key}={about[key]!r}, not {wanted!r}. Leave "
+                    f"The images of {data} are already drawn with {key}={about[key]!r}, not {wanted!r}. Leave "
                     f"{key} out, or train on the raw file."
                 )
         if recolour and (blind or perception["view"] != "rgb"):
-            raise InputError("Recolouring is for raw pictures. Use it with the view rgb, on a file that holds them.")
+            raise InputError("Recolouring is for raw images. Use it with the view rgb, on a file that holds them.")
         self.channels = VIEWS[perception["view"]].channels
         self.inputs: dict[str, Any] = {key: perception[key] for key in _PERCEPTION if perception.get(key)}
         self.inputs |= {key: about[key] for key in _SETUP if about.get(key)}
@@ -88,7 +88,7 @@ class Demonstrations:
             "recolour": recolour and RECOLOURED,
         }
 
-    def pictures(self) -> Iterator[np.ndarray]:
+    def images(self) -> Iterator[np.ndarray]:
         """Each demonstration's, (steps, cameras, H, W, C)."""
         return (self._eyes.episode(frame) for frame in self._frames(self._eyes.reads))
 
@@ -104,7 +104,7 @@ class Demonstrations:
             for key, values in arrays.items():
                 if values.shape[:3] != (steps, size, size):
                     raise InputError(
-                        f"data/{name}/{key} of {self.dataset.path} has shape {values.shape}, not {steps} pictures "
+                        f"data/{name}/{key} of {self.dataset.path} has shape {values.shape}, not {steps} images "
                         f"of {size} px. Make the file again."
                     )
             yield from_observation(arrays, cameras, channels, axis=1)
@@ -123,8 +123,8 @@ class Examples:
             )
         )  # fmt: skip
         self._labels = torch.from_numpy(space.array("labels", len(self), source.labels())) if source.recolour else None
-        self._pictures = self._placed(space.array("pictures", len(self), source.pictures())) if self._cameras else None
-        self.on_device = self._labels is None and (self._pictures is None or self._pictures.device.type == device.type)
+        self._images = self._placed(space.array("pictures", len(self), source.images())) if self._cameras else None
+        self.on_device = self._labels is None and (self._images is None or self._images.device.type == device.type)
         """Whether a batch is made without the host, as a CUDA graph needs."""
 
     def __len__(self) -> int:
@@ -141,14 +141,14 @@ class Examples:
         """The batch that the evaluator would give a policy with that many `observed_frames`."""
         steps = (rows[:, None] + torch.arange(1 - frames, 1, device=self._device)).maximum(self._first[rows, None])
         batch = {"state": self.states[steps]}
-        if self._pictures is not None:
-            rows = steps.to(self._pictures.device)
-            pictures = self._pictures.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        if self._images is not None:
+            rows = steps.to(self._images.device)
+            images = self._images.index_select(0, rows.flatten()).unflatten(0, rows.shape)
             if self._labels is not None:
                 some = slice(math.ceil(RECOLOURED * len(rows)))
-                pictures[some] = _recoloured(pictures[some], self._labels[rows[some]])
-            pictures = pictures.to(self._device)
-            batch |= {f"{camera}_image": pictures[:, :, index] for index, camera in enumerate(self._cameras)}
+                images[some] = _recoloured(images[some], self._labels[rows[some]])
+            images = images.to(self._device)
+            batch |= {f"{camera}_image": images[:, :, index] for index, camera in enumerate(self._cameras)}
         return batch if frames > 1 else {key: values[:, 0] for key, values in batch.items()}
 
     def chunks(self, rows: torch.Tensor, length: int) -> torch.Tensor:
@@ -156,10 +156,10 @@ class Examples:
         return self.actions[(rows[:, None] + torch.arange(length, device=self._device)).minimum(self._last[rows, None])]
 
 
-def _recoloured(pictures: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """(N, ..., W, 3) uint8. An example's frames and cameras go through as one tall picture, so they change alike."""
+def _recoloured(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """(N, ..., W, 3) uint8. An example's frames and cameras go through as one tall image, so they change alike."""
     parts = labels.flatten(1, -2).numpy()
     background, *others, _ = (np.logical_or.reduce([parts == int(part) for part in region]) for region in REGIONS)
     # A dataset's labels do not tell the tabletop from the room, so all the background is repainted as the table.
     coverage = np.stack([np.zeros_like(background), *others, background], axis=1).view(np.uint8) * np.uint8(255)
-    return torch.from_numpy(augment(pictures.flatten(1, -3).numpy(), coverage)).view(pictures.shape)
+    return torch.from_numpy(augment(images.flatten(1, -3).numpy(), coverage)).view(images.shape)

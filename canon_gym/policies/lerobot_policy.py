@@ -13,7 +13,7 @@ from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.learning.runtime import pick_device, seeded
 from canon_gym.policies import lerobot_checkpoint as files
-from canon_gym.policies.policy import Policy, Turn, check_batch, check_scene, noise_for
+from canon_gym.policies.policy import Policy, StepContext, check_batch, check_scene, noise_for
 from canon_gym.seeding import Stream, stream
 
 _STATE, _UNUSED = "state", "none"
@@ -22,7 +22,7 @@ _UNRECORDED = ("image_size", "controller")
 
 
 def to_lerobot(batch: Mapping[str, torch.Tensor], sources: Mapping[str, str], instructions: list[str]) -> dict:
-    """`sources` gives our key for each of LeRobot's, whose pictures are (N, 3, H, W) from 0 to 1."""
+    """`sources` gives our key for each of LeRobot's, whose images are (N, 3, H, W) from 0 to 1."""
     features = {
         feature: batch[key].float() if key == _STATE else batch[key].permute(0, 3, 1, 2) / 255
         for feature, key in sources.items()
@@ -90,19 +90,19 @@ class LeRobotPolicy(Policy):
         return renames
 
     @torch.no_grad()
-    def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[np.ndarray]:
+    def predict(self, batch: Mapping[str, np.ndarray], contexts: Sequence[StepContext]) -> Sequence[np.ndarray]:
         check_batch(batch, self._wanted)
         config, tensors = self._model.config, {key: torch.from_numpy(np.array(batch[key])) for key in self._wanted}
-        features = to_lerobot(tensors, self._sources, [turn.instruction for turn in turns])
+        features = to_lerobot(tensors, self._sources, [context.instruction for context in contexts])
         if self._batched:
-            noise = torch.from_numpy(noise_for(turns, (config.chunk_size, config.max_action_dim)))
+            noise = torch.from_numpy(noise_for(contexts, (config.chunk_size, config.max_action_dim)))
             actions = self._model.predict_action_chunk(self._before(features), noise=noise)[:, : config.n_action_steps]
         else:
-            (turn,) = turns
-            if turn.step == 0:
+            (context,) = contexts
+            if context.step == 0:
                 for part in (self._model, self._before, self._after):
                     part.reset()
-            with seeded(int(stream(turn.seed, Stream.POLICY, turn.step).integers(2**32)), self._device):
+            with seeded(int(stream(context.seed, Stream.POLICY, context.step).integers(2**32)), self._device):
                 actions = self._model.select_action(self._before(features))
         return list(self._after(actions).float().cpu().numpy())
 
@@ -113,27 +113,27 @@ def _sources(
     """Our key for each of its features. Nothing is matched by order or by likeness."""
     sources = {}
     for feature in config.input_features:
-        own, picture = renames.get(feature, feature), feature in config.image_features
+        own, image = renames.get(feature, feature), feature in config.image_features
         camera = own.removeprefix(f"{OBS_IMAGES}.")
         if feature in options:
             source = str(options[feature])
-        elif picture and camera.startswith("empty_camera_"):
+        elif image and camera.startswith("empty_camera_"):
             source = _UNUSED
-        elif picture and camera != own and (cameras is None or camera.removesuffix("_image") in cameras):
+        elif image and camera != own and (cameras is None or camera.removesuffix("_image") in cameras):
             source = camera
-        elif not picture and own == OBS_STATE:
+        elif not image and own == OBS_STATE:
             source = _STATE
         else:
-            example = (cameras[0] if cameras else "CAMERA") if picture else _STATE
+            example = (cameras[0] if cameras else "CAMERA") if image else _STATE
             raise InputError(
                 f"{name} reads {feature}, and nothing here has that name. Say what to feed it, as in "
                 f"'{name}?{feature}={example}'. Its features: {', '.join(config.input_features)}. The task's cameras: "
                 f"{', '.join(cameras or ['unknown'])}."
             )
-        if picture and source == _UNUSED:
+        if image and source == _UNUSED:
             if config.type != "smolvla":
-                raise InputError(f"{name} needs a picture for {feature}. Only SmolVLA can leave a camera out.")
-        elif picture:
+                raise InputError(f"{name} needs an image for {feature}. Only SmolVLA can leave a camera out.")
+        elif image:
             sources[feature] = f"{source.removesuffix('_image')}_image"
         else:
             sources[feature] = one_of(f"source for {feature} of {name}", source, [_STATE])
@@ -149,6 +149,6 @@ def _image_size(name: str, config: Any, features: Mapping[str, tuple[int, ...]],
     if resizes and "image_size" in options:
         return options["image_size"]
     if set(shapes) != {(3, size, size)} or options.get("image_size", size) != size:
-        cure = f"Choose the size to draw, as in '{name}?image_size=256'." if resizes else "Train it on such pictures."
-        raise InputError(f"{name} reads pictures of shape {shapes}, and ours are square, of one size. {cure}")
+        cure = f"Choose the size to draw, as in '{name}?image_size=256'." if resizes else "Train it on such images."
+        raise InputError(f"{name} reads images of shape {shapes}, and ours are square, of one size. {cure}")
     return size

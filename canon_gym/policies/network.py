@@ -37,7 +37,7 @@ def spatial_softmax(heat: torch.Tensor) -> torch.Tensor:
 
 
 class ChunkNetwork(nn.Module):
-    """Turns noise into a chunk of actions, given pictures (uint8, a tensor per camera) and a state.
+    """Turns noise into a chunk of actions, given images (uint8, a tensor per camera) and a state.
 
     A subclass gives `guesser`. The `objective` is one of `objectives.OBJECTIVES`.
     """

@@ -16,7 +16,7 @@ INPUTS |= {"cameras": (list, tuple), "image_size": int, "controller": dict, "pro
 MAX_OBSERVED_FRAMES = 16
 
 
-class Turn(NamedTuple):
+class StepContext(NamedTuple):
     """Whose observation a row of a batch is. `step == 0` starts an episode in that slot."""
 
     slot: int
@@ -43,7 +43,7 @@ class Policy:
     needs_view: bool = False
     """It was trained on some view but does not record which, so the user must say."""
 
-    def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[Any]:
+    def predict(self, batch: Mapping[str, np.ndarray], contexts: Sequence[StepContext]) -> Sequence[Any]:
         """For each row, an action (A,), a chunk (T, A) to be played whole, or the exception that it raised."""
         raise NotImplementedError
 
@@ -55,9 +55,11 @@ class Expert(Policy):
     """Stands for the task's scripted expert, which reads the true state and so runs beside the simulator."""
 
 
-def noise_for(turns: Sequence[Turn], shape: tuple[int, ...]) -> np.ndarray:
+def noise_for(contexts: Sequence[StepContext], shape: tuple[int, ...]) -> np.ndarray:
     """Gaussian noise, (N, *shape), that depends on each row's episode and step and not on the batch."""
-    return np.stack([stream(turn.seed, Stream.POLICY, turn.step).standard_normal(shape, np.float32) for turn in turns])
+    return np.stack(
+        [stream(context.seed, Stream.POLICY, context.step).standard_normal(shape, np.float32) for context in contexts]
+    )
 
 
 def check_batch(batch: Mapping[str, np.ndarray], wanted: Mapping[str, tuple[int, ...]]) -> None:
@@ -66,7 +68,7 @@ def check_batch(batch: Mapping[str, np.ndarray], wanted: Mapping[str, tuple[int,
         values = batch.get(key)
         if values is None or values.shape[1:] != shape or (key != "state" and values.dtype != np.uint8):
             found = "nothing" if values is None else f"{values.dtype} {values.shape[1:]}"
-            raise InputError(f"This policy reads {key} of shape {shape}, pictures as uint8, and was given {found}.")
+            raise InputError(f"This policy reads {key} of shape {shape}, images as uint8, and was given {found}.")
 
 
 def check_scene(name: str, scene: str, task: Task | None) -> None:

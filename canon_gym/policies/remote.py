@@ -11,7 +11,7 @@ from websockets.sync.client import ClientConnection, connect
 
 from canon_gym.errors import CanonError, InputError
 from canon_gym.policies import wire
-from canon_gym.policies.policy import Policy, Turn
+from canon_gym.policies.policy import Policy, StepContext
 
 METADATA_KEY = "canon_gym"
 SHARED = ("inputs", "about", "blind", "observed_frames", "sizes", "needs_view", "max_slots")
@@ -29,11 +29,11 @@ class RemotePolicy(Policy):
         super().__init__(max_slots=1)
         self._address, self._timeout, self._open = address, timeout, ExitStack()
         self._connection: ClientConnection | None = None
-        self._greeting: bytes | str | None = None
+        self._metadata: bytes | str | None = None
         self._lost: CanonError | None = None
         try:
             self._connect()
-            ours = wire.unpack(self._greeting).get(METADATA_KEY)  # type: ignore[arg-type]
+            ours = wire.unpack(self._metadata).get(METADATA_KEY)  # type: ignore[arg-type]
         except InvalidURI as error:
             raise InputError(f"{address!r} is not a server's address. Valid: ws://host:port.") from error
         except Exception as error:
@@ -42,10 +42,10 @@ class RemotePolicy(Policy):
         if ours:
             vars(self).update({"max_slots": None} | {key: ours[key] for key in SHARED if key in ours})
 
-    def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[Any]:
+    def predict(self, batch: Mapping[str, np.ndarray], contexts: Sequence[StepContext]) -> Sequence[Any]:
         requests = (
             {**{key: rows[row] for key, rows in batch.items()}, "prompt": t.instruction, "seed": t.seed, "step": t.step}
-            for row, t in enumerate(turns)
+            for row, t in enumerate(contexts)
         )
         return [self._lost or self._ask(request) for request in requests]
 
@@ -76,10 +76,10 @@ class RemotePolicy(Policy):
                 open_timeout=self._timeout, close_timeout=1, ping_interval=None,
             )
         )  # fmt: skip
-        greeting = connection.recv(self._timeout)
-        if self._greeting not in (None, greeting):
+        metadata = connection.recv(self._timeout)
+        if self._metadata not in (None, metadata):
             raise ConnectionError("another policy now answers there")
-        self._greeting, self._connection = greeting, connection
+        self._metadata, self._connection = metadata, connection
         return connection
 
     def _give_up(self, error: Exception) -> CanonError:

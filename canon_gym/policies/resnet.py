@@ -11,7 +11,7 @@ from canon_gym.policies.network import spatial_softmax
 WEIGHTS = "timm/resnet18.a1_in1k"
 
 
-class ResNetEye(nn.Module):
+class ResNetEncoder(nn.Module):
     """(N, frames, H, W, C) uint8 to (N, frames * 2 * keypoints)."""
 
     mean: torch.Tensor

@@ -12,7 +12,7 @@ from websockets.sync.server import Server, ServerConnection, serve
 
 from canon_gym.errors import InputError, SetupError
 from canon_gym.policies import wire
-from canon_gym.policies.policy import Policy, Turn
+from canon_gym.policies.policy import Policy, StepContext
 from canon_gym.policies.remote import MAX_MESSAGE_BYTES, METADATA_KEY, SHARED
 
 
@@ -21,17 +21,19 @@ def policy_server(policy: Policy, host: str = "127.0.0.1", port: int = 8000) -> 
 
     Their `seed` and `step` decide the policy's noise; without them, the count of requests does.
     """
-    greeting = wire.pack({METADATA_KEY: {key: getattr(policy, key) for key in SHARED}})
+    metadata = wire.pack({METADATA_KEY: {key: getattr(policy, key) for key in SHARED}})
     busy = threading.Lock()
 
     def answer(request: dict[str, Any], number: int) -> dict[str, np.ndarray]:
-        turn = Turn(0, int(request.get("seed", 0)), int(request.get("step", number)), request.get("prompt", ""))
+        context = StepContext(
+            0, int(request.get("seed", 0)), int(request.get("step", number)), request.get("prompt", "")
+        )
         with busy:
-            return {"actions": policy.predict({key: np.asarray(v)[None] for key, v in request.items()}, [turn])[0]}
+            return {"actions": policy.predict({key: np.asarray(v)[None] for key, v in request.items()}, [context])[0]}
 
     def talk(connection: ServerConnection) -> None:
         with suppress(ConnectionClosed):
-            connection.send(greeting)
+            connection.send(metadata)
             for number in count():
                 message = connection.recv(decode=False)
                 try:

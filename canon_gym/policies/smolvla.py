@@ -30,13 +30,13 @@ _SETTINGS = ("chunk_size", "n_action_steps", "num_steps", "resize_imgs_with_padd
 _SETTINGS_OF_TRAINING = ("train_expert_only", "freeze_vision_encoder", "train_state_proj")
 _SETTINGS_OF_NEW_EXPERT = ("num_vlm_layers", "expert_width_multiplier", "self_attn_every_n_layers")
 _BLOCK = 16
-"""Steps whose pictures are encoded at a time."""
+"""Steps whose images are encoded at a time."""
 
 
 def fine_tune(run: Training) -> float:
     source, settings = run.source, dict(run.settings)
     if not source.cameras or source.channels != 3:
-        raise InputError("SmolVLA reads pictures of three channels, so it cannot be blind or take the view s2.")
+        raise InputError("SmolVLA reads images of three channels, so it cannot be blind or take the view s2.")
     base = str(settings.pop("base", BASE))
     weights, config = _configure(base, source, settings, str(run.device))
     model = files.read_model(weights, config) if weights else _with_new_expert(config)
@@ -91,11 +91,11 @@ def _configure(base: str, source: Demonstrations, settings: Mapping[str, Any], d
     if not isinstance(sides, list | tuple) or list(sides) not in [[side, side] for side in range(64, 2049, 64)]:
         raise InputError(f"resize_imgs_with_padding must be a square of a multiple of 64, such as [128,128]: {sides}.")
     size = source.inputs["image_size"]
-    pictures = {f"{OBS_IMAGES}.{name}": PolicyFeature(FeatureType.VISUAL, (3, size, size)) for name in source.cameras}
+    images = {f"{OBS_IMAGES}.{name}": PolicyFeature(FeatureType.VISUAL, (3, size, size)) for name in source.cameras}
     return weights, replace(
         config, **changes, empty_cameras=0, push_to_hub=False, repo_id=None, pretrained_path=None,
         adapt_to_pi_aloha=False, rtc_config=None,
-        input_features={**pictures, OBS_STATE: PolicyFeature(FeatureType.STATE, (state,))},
+        input_features={**images, OBS_STATE: PolicyFeature(FeatureType.STATE, (state,))},
         output_features={ACTION: PolicyFeature(FeatureType.ACTION, (action,))},
     )  # fmt: skip
 
@@ -132,12 +132,12 @@ def _batches(before: Any, source: Demonstrations, examples: Examples, chunk: int
 
 
 def _encode_once(model: Any, batch_of: Batches, space: Workspace, examples: Examples) -> Batches:
-    """Put each picture through the frozen vision tower once, and have `model` take its tokens from then on."""
+    """Put each image through the frozen vision tower once, and have `model` take its tokens from then on."""
     backbone, device = model.model.vlm_with_expert, examples.states.device
 
     @torch.no_grad()
     def encoded() -> Iterator[np.ndarray]:
-        for rows in track(torch.arange(len(examples), device=device).split(_BLOCK), "Encoding the pictures"):
+        for rows in track(torch.arange(len(examples), device=device).split(_BLOCK), "Encoding the images"):
             images, _ = model.prepare_images(batch_of(rows))
             yield backbone.embed_image(torch.cat(images)).unflatten(0, (len(images), -1)).transpose(0, 1).cpu().numpy()
 

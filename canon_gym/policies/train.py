@@ -12,14 +12,14 @@ import torch
 from canon_gym.errors import InputError, one_of, require
 from canon_gym.files import refuse_existing
 from canon_gym.learning import checkpoint
-from canon_gym.learning.loop import Budget, fit
+from canon_gym.learning.loop import TrainingConfig, fit
 from canon_gym.learning.runtime import pick_device, seeded
 from canon_gym.learning.workspace import Workspace, workspace
 from canon_gym.policies.examples import Demonstrations, Examples
 from canon_gym.policies.settings import checked
 from canon_gym.policies.trained import NETWORKS
 
-BUDGET = Budget(steps=2000, batch_size=32, learning_rate=8e-3)
+BUDGET = TrainingConfig(steps=2000, batch_size=32, learning_rate=8e-3)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Training:
     source: Demonstrations
     out: Path
     settings: Mapping[str, Any]
-    budget: Budget
+    budget: TrainingConfig
     device: torch.device
     space: Workspace
     record: dict[str, Any]
@@ -70,17 +70,19 @@ def _train_smolvla(run: Training) -> float:
 
 class Preset(NamedTuple):
     train: Callable[[Training], float]
-    budget: Budget
+    budget: TrainingConfig
 
 
 _FULL_SIZE = {"ema": 0.999, "mixed_precision": True, "cuda_graph": False}
 PRESETS = {
     "compact": Preset(partial(_train_network, "flow-policy", {}, {}), BUDGET),
-    "fmp": Preset(partial(_train_network, "unet-policy", {"objective": "flow"}, _FULL_SIZE), Budget(30_000, 64, 2e-4)),
-    "diffusion": Preset(
-        partial(_train_network, "unet-policy", {"objective": "diffusion"}, _FULL_SIZE), Budget(30_000, 64, 2e-4)
+    "fmp": Preset(
+        partial(_train_network, "unet-policy", {"objective": "flow"}, _FULL_SIZE), TrainingConfig(30_000, 64, 2e-4)
     ),
-    "smolvla": Preset(_train_smolvla, Budget(20_000, 64, 1e-4)),
+    "diffusion": Preset(
+        partial(_train_network, "unet-policy", {"objective": "diffusion"}, _FULL_SIZE), TrainingConfig(30_000, 64, 2e-4)
+    ),
+    "smolvla": Preset(_train_smolvla, TrainingConfig(20_000, 64, 1e-4)),
 }
 
 
@@ -97,7 +99,7 @@ def train_policy(
     blind: bool = False,
     recolour: bool = False,
     split: str | None = None,
-    budget: Budget | None = None,
+    budget: TrainingConfig | None = None,
     seed: int = 0,
     device: str = "auto",
     logs: Path | None = None,
@@ -107,9 +109,9 @@ def train_policy(
     Args:
         preset: A key of `PRESETS`.
         settings: Changes to the preset's network; docs/training.md lists them.
-        view, masks, depth, prompts: As in `gym.make`. A file of canonical pictures brings its own.
+        view, masks, depth, prompts: As in `gym.make`. A file of canonical images brings its own.
         blind: See `state` alone.
-        recolour: Repaint half of the raw pictures at random, as in the segmenter's training.
+        recolour: Repaint half of the raw images at random, as in the segmenter's training.
         logs: A folder for TensorBoard.
     """
     data, out = Path(data), Path(out)

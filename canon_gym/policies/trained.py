@@ -10,7 +10,7 @@ from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import at_most_threads, pick_device, seeded
 from canon_gym.policies.compact import CompactNetwork, CompactShape
-from canon_gym.policies.policy import Policy, Turn, check_batch, noise_for
+from canon_gym.policies.policy import Policy, StepContext, check_batch, noise_for
 from canon_gym.policies.unet import UNetNetwork, UNetShape
 
 NETWORKS: dict[str, tuple[Any, Any]] = {
@@ -46,14 +46,14 @@ class TrainedPolicy(Policy):
             self._network.objective.steps = whole_number(name, steps, 1, self._network.objective.most_steps)
 
     @torch.no_grad()
-    def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[np.ndarray]:
+    def predict(self, batch: Mapping[str, np.ndarray], contexts: Sequence[StepContext]) -> Sequence[np.ndarray]:
         shape = self._network.shape
         keys = [] if self.blind else [f"{camera}_image" for camera in self.inputs["cameras"]]
         frames = (shape.frames,) if shape.frames > 1 else ()
-        picture = (*frames, self.inputs["image_size"], self.inputs["image_size"], shape.channels)
-        check_batch(batch, {"state": (*frames, shape.state), **dict.fromkeys(keys, picture)})
-        arrays = (batch["state"], noise_for(turns, (shape.chunk, shape.action)), *(batch[key] for key in keys))
+        image = (*frames, self.inputs["image_size"], self.inputs["image_size"], shape.channels)
+        check_batch(batch, {"state": (*frames, shape.state), **dict.fromkeys(keys, image)})
+        arrays = (batch["state"], noise_for(contexts, (shape.chunk, shape.action)), *(batch[key] for key in keys))
         state, noise, *images = (torch.from_numpy(np.array(values)).to(self._device) for values in arrays)
-        with at_most_threads(len(turns) // 32 if isinstance(shape, CompactShape) else len(turns)):
+        with at_most_threads(len(contexts) // 32 if isinstance(shape, CompactShape) else len(contexts)):
             chunks = self._network.sample(images, state.float(), noise)[:, : shape.played]
         return list(chunks.cpu().numpy().clip(*self._range))

@@ -11,7 +11,7 @@ from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.policies.network import ChunkNetwork, Guess
 from canon_gym.policies.objectives import OBJECTIVES
 from canon_gym.policies.policy import MAX_OBSERVED_FRAMES
-from canon_gym.policies.resnet import ResNetEye
+from canon_gym.policies.resnet import ResNetEncoder
 
 _GROUPS, _KERNEL, _OCTAVES = 8, 5, 6
 
@@ -45,7 +45,7 @@ class UNetShape:
             whole_number(name, getattr(self, name), 1, high)
         whole_number("resolution", self.resolution, 0, 2048)
         if not 0 < self.crop <= 1:
-            raise InputError(f"crop is the share of a picture's side that is kept, up to 1, not {self.crop}.")
+            raise InputError(f"crop is the share of an image's side that is kept, up to 1, not {self.crop}.")
         if not self.widths or any(whole_number("A width", width, _GROUPS, 8192) % _GROUPS for width in self.widths):
             raise InputError(f"widths must list multiples of {_GROUPS}, such as [64,128], not {self.widths}.")
         if self.chunk % (factor := 2 ** (len(self.widths) - 1)):
@@ -99,7 +99,7 @@ class UNetNetwork(ChunkNetwork):
     def __init__(self, shape: UNetShape) -> None:
         super().__init__(shape, OBJECTIVES[shape.objective](shape.ode_steps))
         self.eyes = nn.ModuleList(
-            ResNetEye(shape.channels, shape.stages, shape.keypoints, shape.resolution, shape.crop, shape.pretrained)
+            ResNetEncoder(shape.channels, shape.stages, shape.keypoints, shape.resolution, shape.crop, shape.pretrained)
             for _ in range(shape.cameras)
         )
         seen = shape.frames * (shape.cameras * shape.keypoints * 2 + (0 if shape.image_only else shape.state))

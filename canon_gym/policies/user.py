@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from canon_gym.errors import InputError
-from canon_gym.policies.policy import INPUTS, Policy, Turn
+from canon_gym.policies.policy import INPUTS, Policy, StepContext
 from canon_gym.seeding import Stream, seed_global_streams, stream
 
 
@@ -37,25 +37,25 @@ class UserPolicy(Policy):
             self._spare.append(second)
             self.max_slots = 1 if second is first else None
 
-    def predict(self, batch: Mapping[str, np.ndarray], turns: Sequence[Turn]) -> Sequence[Any]:
+    def predict(self, batch: Mapping[str, np.ndarray], contexts: Sequence[StepContext]) -> Sequence[Any]:
         answers = []
-        for row, turn in enumerate(turns):
+        for row, context in enumerate(contexts):
             try:
-                answers.append(self._act({key: values[row] for key, values in batch.items()}, turn))
+                answers.append(self._act({key: values[row] for key, values in batch.items()}, context))
             except (Exception, SystemExit) as error:
                 answers.append(error)
         return answers
 
-    def _act(self, observation: dict[str, np.ndarray], turn: Turn) -> Any:
+    def _act(self, observation: dict[str, np.ndarray], context: StepContext) -> Any:
         player = self._first
         if self._factory and self._remembers and self.max_slots is None:
-            if turn.slot not in self._players:
-                self._players[turn.slot] = self._spare.pop() if self._spare else self._factory()
-            player = self._players[turn.slot]
-        seed_global_streams(int(stream(turn.seed, Stream.POLICY, turn.step).integers(2**32)))
-        if self._remembers and turn.step == 0:
+            if context.slot not in self._players:
+                self._players[context.slot] = self._spare.pop() if self._spare else self._factory()
+            player = self._players[context.slot]
+        seed_global_streams(int(stream(context.seed, Stream.POLICY, context.step).integers(2**32)))
+        if self._remembers and context.step == 0:
             wanted = inspect.signature(player.reset).parameters
-            player.reset(**{key: getattr(turn, key) for key in ("seed", "instruction") if key in wanted})
+            player.reset(**{key: getattr(context, key) for key in ("seed", "instruction") if key in wanted})
         action = getattr(player, "predict_action_chunk", player)(observation)
         # Copied, since a shared player may write its next answer into the same array.
         return np.array(action.detach().cpu() if hasattr(action, "detach") else action)

@@ -46,7 +46,7 @@ def rasterize(
     samples: np.ndarray,
     near: float,
     window: Window,
-    nearness: np.ndarray,
+    inverse_depth: np.ndarray,
     hits: np.ndarray,
     scratch: np.ndarray,
     tiles: np.ndarray,
@@ -80,23 +80,23 @@ def rasterize(
                 if scratch[_SAMPLES, lane] != 0 and not (surveyed and _hidden(scratch[:, lane], tiles)):
                     hit = ((instance + 1) << TRIANGLE_BITS) + (cluster - first) * CLUSTER + lane
                     claim = np.int32(hit), np.int32(2**31 - 1 if on_top else hit), np.float32(1 / near)
-                    filled += _fill(scratch[:, lane], claim, samples, near, nearness, hits)
+                    filled += _fill(scratch[:, lane], claim, samples, near, inverse_depth, hits)
         if 4 * filled > hits.size:  # Enough is newly covered to hide much of what follows.
-            _survey(nearness, tiles)
+            _survey(inverse_depth, tiles)
             filled, surveyed = 0, True
 
 
 @kernel
-def _survey(nearness: np.ndarray, tiles: np.ndarray) -> None:
+def _survey(inverse_depth: np.ndarray, tiles: np.ndarray) -> None:
     """Put the nearness of each tile's farthest sample into the first columns of `tiles`."""
-    planes, height, width = nearness.shape
+    planes, height, width = inverse_depth.shape
     for top in range(0, height, TILE):
         least = tiles[top // TILE]
         for column in range(width):
             least[column] = np.inf
         for plane in range(planes):
             for row in range(top, min(top + TILE, height)):
-                values = nearness[plane, row]
+                values = inverse_depth[plane, row]
                 for column in range(width):
                     least[column] = _smaller(least[column], values[column])
         for column in range(width):
@@ -161,7 +161,7 @@ def _project(
         low, high = out[_LEFT + 2 * axis], out[_RIGHT + 2 * axis]
         for i in range(lanes):
             pa, pb, pc = a[i] / az[i], b[i] / bz[i], c[i] / cz[i]
-            # A corner behind the camera has no place in the picture: the edges alone bound that triangle.
+            # A corner behind the camera has no place in the image: the edges alone bound that triangle.
             ahead = (az[i] > 0) & (bz[i] > 0) & (cz[i] > 0)
             low[i] = _larger(_smaller(_smaller(pa, pb), pc) - f(_MARGIN), start) if ahead else start
             high[i] = _smaller(_larger(_larger(pa, pb), pc) + f(_MARGIN), limit) if ahead else limit
@@ -210,7 +210,7 @@ def _snapped(corner: Vector, near: float) -> Vector:
 
 @inline
 def _fill(
-    triangle: np.ndarray, claim: Any, samples: np.ndarray, near: float, nearness: np.ndarray, hits: np.ndarray
+    triangle: np.ndarray, claim: Any, samples: np.ndarray, near: float, inverse_depth: np.ndarray, hits: np.ndarray
 ) -> int:
     """Return the number of samples tested. `claim` is as `_test` takes it."""
     corner = _snapped(vector(triangle), near)
@@ -236,7 +236,7 @@ def _fill(
                 continue
             base = slope[0] * dx + slope[1] * y + slope[2]
             column, end, plane, line = np.int64(start), np.int64(stop), np.uint64(sample), np.uint64(row)
-            depths, owners = nearness[plane, line], hits[plane, line]
+            depths, owners = inverse_depth[plane, line], hits[plane, line]
             tested += int(end - column)
             if end - column >= _LONG_SPAN:
                 for i in range(end - column):

@@ -54,26 +54,26 @@ class Camera(NamedTuple):
     far: float
 
 
-class Picture(NamedTuple):
+class Render(NamedTuple):
     rgb: np.ndarray
     """(H, W, 3) uint8; empty without `colour`."""
     instances: np.ndarray
     """(H, W): 1 + the instance at each pixel's centre (without `centres`, at one of its samples); 0 is sky."""
-    nearness: np.ndarray
+    inverse_depth: np.ndarray
     """(H, W) float32: 1 / depth, at the same place."""
     shown: np.ndarray
     """Whether each number from 0 on is among `instances`."""
 
 
 class _Buffers(NamedTuple):
-    nearness: np.ndarray
+    inverse_depth: np.ndarray
     hits: np.ndarray
     rgb: np.ndarray
     reflection: np.ndarray = _NO_REFLECTION
 
 
 class Renderer:
-    """Draws square pictures, with `colour`, with exact pixel `centres` for labels and depth, or both."""
+    """Draws square images, with `colour`, with exact pixel `centres` for labels and depth, or both."""
 
     def __init__(self, size: int, colour: bool, centres: bool) -> None:
         self._size, self._colour = size, colour
@@ -83,7 +83,7 @@ class Renderer:
         self._drawn_from: tuple = ()
         self._backdrop: _Buffers | None = None
 
-    def __call__(self, stage: Stage, poses: np.ndarray, camera: Camera, lights: np.ndarray) -> Picture:
+    def __call__(self, stage: Stage, poses: np.ndarray, camera: Camera, lights: np.ndarray) -> Render:
         """`poses` is (instances, 3, 4), and `lights` is as in `shading.Surfaces`."""
         seen = self._surfaces(stage, poses, camera, lights)
 
@@ -103,8 +103,8 @@ class Renderer:
             buffers = afresh(stage.moving)
         else:
             self._backdrop = self._backdrop or afresh(stage.moving[:0])
-            nearness, hits, rgb, reflection = self._backdrop
-            buffers = _Buffers(nearness.copy(), hits.copy(), rgb.copy(), reflection)
+            inverse_depth, hits, rgb, reflection = self._backdrop
+            buffers = _Buffers(inverse_depth.copy(), hits.copy(), rgb.copy(), reflection)
             self._rasterize(stage, seen, camera, stage.moving, True, buffers)
             if self._colour:
                 stale = np.zeros(len(poses) + 1, bool)
@@ -112,7 +112,7 @@ class Renderer:
                 self._shade(stage, seen, stale, buffers)
         instances, shown = np.empty((self._size, self._size), np.intp), np.zeros(len(poses) + 1, bool)
         identify(buffers.hits[-1], instances, shown)
-        return Picture(buffers.rgb, instances, buffers.nearness[-1], shown)
+        return Render(buffers.rgb, instances, buffers.inverse_depth[-1], shown)
 
     def _rasterize(
         self,
@@ -128,7 +128,7 @@ class Renderer:
             instances = instances[np.argsort(np.abs(seen.to_pixels[instances, 2, 3]))]
         rasterize(
             stage.geometry, stage.meshes, seen.to_pixels, instances, on_top, self._samples, camera.near,
-            window or (0, self._size, 0, self._size), buffers.nearness, buffers.hits, *self._scratch,
+            window or (0, self._size, 0, self._size), buffers.inverse_depth, buffers.hits, *self._scratch,
         )  # fmt: skip
 
     def _shade(self, stage: Stage, seen: Surfaces, stale: np.ndarray, buffers: _Buffers) -> None:

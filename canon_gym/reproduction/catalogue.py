@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from canon_gym.learning.loop import Budget
+from canon_gym.learning.loop import TrainingConfig
 from canon_gym.ood_variants import BackgroundTexture, Distractors, RobotColour, TableTexture
 from canon_gym.reproduction.experiment import Experiment, MaskExperiment, Method, Segmenter
 
@@ -109,7 +109,7 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
     "III": _III,
     "III-rlbench": _on_rlbench(_III),
     "V": Experiment(
-        "Table V: without the robot's mask, for policies that see only pictures",
+        "Table V: without the robot's mask, for policies that see only images",
         ("CanonLift-ID", "CanonCloseGrill-ID"),
         (Method("target-only", "target-only"), L0),
         _published(("target-only", "l0"), Lift=("7.3", "98.7"), CloseGrill=("5.3", "74.7")),
@@ -131,10 +131,10 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
         title="Table VII: a narrow SmolVLA, on one task",
         tasks=_up_to_ood2("CanonCloseMicrowave"),
         paper_is="the whole SmolVLA, on RLBench's own task",
-        # Augmented pictures would pass through the vision tower at every step, which takes hours on a CPU.
+        # Augmented images would pass through the vision tower at every step, which takes hours on a CPU.
         methods=(RGB, L0, L1, _oracle(L0)),
         settings={**_NARROW_VLA, "chunk_size": 8, "num_steps": 5},
-        budget=Budget(800, 32, 1e-3),
+        budget=TrainingConfig(800, 32, 1e-3),
     ),
     "VIII": Experiment(
         "Table VIII: S2's two channels against L1, on the hinged counterparts",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from canon_gym.learning.loop import Budget
+from canon_gym.learning.loop import TrainingConfig
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Experiment:
     seeds: int = 1
     preset: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    budget: Budget | None = None
+    budget: TrainingConfig | None = None
     variants: Callable[[], Mapping[str, Any]] = dict
     """Makes `variants` or `suite`, as keywords of `evaluate`. A shift may need an extra that other tables do not."""
 

@@ -23,10 +23,10 @@ from canon_gym.perception.sources import check_choice
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.train import PRESETS
 from canon_gym.progress import announce
+from canon_gym.reproduction.artifacts import ArtifactCache, Choices
 from canon_gym.reproduction.catalogue import TABLES
 from canon_gym.reproduction.display import as_table
 from canon_gym.reproduction.experiment import Experiment, MaskExperiment, Method
-from canon_gym.reproduction.workshop import Choices, Workshop
 
 FORMAT = 1
 EPISODES = 50
@@ -57,7 +57,7 @@ def reproduce(
     seeds = seeds or (experiment.seeds if isinstance(experiment, Experiment) and not chosen.quick else 1)
     fewest = min(seeds, 2)  # The interval over training seeds resamples the episodes.
     episodes = whole_number("episodes", episodes or (fewest if chosen.quick else EPISODES), fewest, MAX_EPISODES)
-    shop = Workshop(Path(out).expanduser(), chosen, str(pick_device(device)))
+    shop = ArtifactCache(Path(out).expanduser(), chosen, str(pick_device(device)))
     folder = shop.folder / "tables" / table
     scenes: dict[str, list[str]] = {}
     for name in experiment.tasks:
@@ -74,7 +74,7 @@ def reproduce(
 
 
 def _success_rows(
-    experiment: Experiment, groups: list[list[str]], shop: Workshop, folder: Path, seeds: int, episodes: int
+    experiment: Experiment, groups: list[list[str]], shop: ArtifactCache, folder: Path, seeds: int, episodes: int
 ) -> list[dict[str, Any]]:
     """A run for each scene and training seed, so that more seeds can be added; slow perception has its own."""
 
@@ -139,7 +139,7 @@ def _success_row(task: str, about: dict[str, Any], method: Method, group: str, n
 
 
 def _mask_rows(
-    experiment: MaskExperiment, names: list[str], shop: Workshop, folder: Path, episodes: int
+    experiment: MaskExperiment, names: list[str], shop: ArtifactCache, folder: Path, episodes: int
 ) -> list[dict[str, Any]]:
     rows, task = [], lookup(names[0])[0]
     for index, method in enumerate(experiment.methods):

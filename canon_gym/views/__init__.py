@@ -1,6 +1,6 @@
 """What the policy sees, as pure functions of batched NumPy arrays or torch tensors."""
 
-from canon_gym.views.pictures import Palette, arro, l0, l1, masked, rgb, s2, target_depth, target_only
+from canon_gym.views.functions import Palette, arro, l0, l1, masked, rgb, s2, target_depth, target_only
 from canon_gym.views.registry import VIEWS, View
 
 __all__ = [

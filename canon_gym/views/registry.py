@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from canon_gym.frames import Array, Frame
-from canon_gym.views import pictures
-from canon_gym.views.pictures import Palette
+from canon_gym.views import functions
+from canon_gym.views.functions import Palette
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class View:
 
 
 VIEWS = {
-    "l0": View(pictures.l0, ("labels",), painted=True),
-    "l1": View(pictures.l1, ("labels", "depth"), painted=True),
-    "rgb": View(pictures.rgb, ("image",)),
-    "masked": View(pictures.masked, ("image", "labels")),
-    "arro": View(pictures.arro, ("image", "labels")),
-    "s2": View(pictures.s2, ("labels", "depth"), channels=2),
-    "target-only": View(pictures.target_only, ("labels",), painted=True),
+    "l0": View(functions.l0, ("labels",), painted=True),
+    "l1": View(functions.l1, ("labels", "depth"), painted=True),
+    "rgb": View(functions.rgb, ("image",)),
+    "masked": View(functions.masked, ("image", "labels")),
+    "arro": View(functions.arro, ("image", "labels")),
+    "s2": View(functions.s2, ("labels", "depth"), channels=2),
+    "target-only": View(functions.target_only, ("labels",), painted=True),
 }

@@ -20,7 +20,7 @@ class AppearanceShift(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not isinstance(env.unwrapped, TaskEnv):
             raise InputError(
                 f"AppearanceShift wraps a single canon_gym env, not {env}. For a vector env, pass shifts=[...] "
-                "to gym.make_vec. For any other env with pictures, SensorShift adds noise, blur and exposure."
+                "to gym.make_vec. For any other env with images, SensorShift adds noise, blur and exposure."
             )
         self.shifts = as_shifts(shifts)
         env.unwrapped.task.check(self.shifts, env.unwrapped.cameras)

@@ -16,20 +16,20 @@ from canon_gym.errors import InputError
 from canon_gym.frames import Frame, stack
 from canon_gym.perception.canonicalizer import CAMERA, Canonicalizer
 from canon_gym.views import Palette
-from canon_gym.wrappers.pictures import chosen_keys, entries, picture_shapes, rewritten
+from canon_gym.wrappers.images import chosen_keys, entries, image_shapes, rewritten
 
 _CHANNELS = ("image", "labels", "depth")
 _PASS_BYTES = 2**22
-"""Of pictures that are perceived at a time. Those of a larger batch would fall out of the cache at every stage."""
+"""Of images that are perceived at a time. Those of a larger batch would fall out of the cache at every stage."""
 
 
-def _picture_keys(space: gym.Space, base: Any, keys: str | Sequence[str] | None) -> dict[str, str]:
+def _image_keys(space: gym.Space, base: Any, keys: str | Sequence[str] | None) -> dict[str, str]:
     """By camera, the entry that shows the view."""
     if isinstance(base, TaskEnv):
         if keys is not None:
             raise InputError("A canon_gym env shows the view in every camera. Choose those with cameras=, not keys=.")
         return {camera: f"{camera}_image" for camera in base.cameras}
-    found = {key: shape for key, shape in picture_shapes(space).items() if shape[2:] == (3,)}
+    found = {key: shape for key, shape in image_shapes(space).items() if shape[2:] == (3,)}
     named = [key for key in found if key.endswith("_image") and "/" not in key]
     chosen = (named or list(found)) if keys is None else chosen_keys(keys, found)
     return {key.removesuffix("_image") or CAMERA: key for key in chosen}
@@ -47,15 +47,15 @@ class _Rewriter:
         **options: Any,
     ) -> None:
         ours, boxes = isinstance(base, TaskEnv), dict(entries(space))
-        self._shown = _picture_keys(space, base, keys)
+        self._shown = _image_keys(space, base, keys)
         self._raw = {
             camera: {c: key for c in _CHANNELS if (key := shown if c == "image" else f"{camera}_{c}") in boxes}
             for camera, shown in self._shown.items()
         }
         if not self._raw or not all(self._raw.values()):
             raise InputError(
-                f"Canonicalize found no uint8 picture of shape (H, W, 3) in {space}. Wrap the env before its "
-                "pictures are scaled, stacked or transposed."
+                f"Canonicalize found no uint8 image of shape (H, W, 3) in {space}. Wrap the env before its "
+                "images are scaled, stacked or transposed."
             )
         if not isinstance(view, Canonicalizer):
             view = Canonicalizer(view, cameras=list(self._raw), task=base.task if ours else None, **options)
@@ -68,48 +68,50 @@ class _Rewriter:
             raise InputError(f'This env has no {self.missing} of its own, so "sim" cannot serve. Pass your own model.')
 
         sizes = {camera: boxes[next(iter(raw.values()))].shape[:2] for camera, raw in self._raw.items()}
-        # Pictures of one size go through perception together. The copies share their models.
+        # Images of one size go through perception together. The copies share their models.
         self._groups = []
         for size in dict.fromkeys(sizes.values()):
             self._groups.append(group := copy.copy(view))
             group.cameras = tuple(camera for camera in view.cameras if sizes[camera] == size)
         self._shapes = {camera: (*size, view.view.channels) for camera, size in sizes.items()}
-        pictures = {camera: spaces.Box(0, 255, shape, np.uint8) for camera, shape in self._shapes.items()}
-        self.space = self._with(space, pictures, spaces.Dict)
+        images = {camera: spaces.Box(0, 255, shape, np.uint8) for camera, shape in self._shapes.items()}
+        self.space = self._with(space, images, spaces.Dict)
 
-    def _with(self, tree: Any, pictures: dict[str, Any], kind: Callable[[dict], Any] = dict) -> Any:
+    def _with(self, tree: Any, images: dict[str, Any], kind: Callable[[dict], Any] = dict) -> Any:
         new = {key: None for raw in self._raw.values() for key in raw.values()}
-        shown = {self._shown[camera]: picture for camera, picture in pictures.items()}
-        # An env of ours that draws only the truth has no entry for a picture.
+        shown = {self._shown[camera]: image for camera, image in images.items()}
+        # An env of ours that draws only the truth has no entry for an image.
         added = {key: shown[key] for key in shown if key not in new}
         return rewritten({**added, **tree} if added else tree, new | shown, kind=kind)
 
-    def _pictures(
+    def _images(
         self, batch: dict[str, Any], slots: Sequence[int], first: Any, capture: Callable[..., Sequence[Frame]]
     ) -> dict[str, np.ndarray]:
-        pictures: dict[str, np.ndarray] = {}
-        for eyes in self._groups:
-            raw = [self._raw[camera] for camera in eyes.cameras]
-            truth = stack(capture(self.missing, eyes.cameras)) if self.missing else {}
-            shapes = [self._shapes[camera] for camera in eyes.cameras]
+        images: dict[str, np.ndarray] = {}
+        for canonicalizer in self._groups:
+            raw = [self._raw[camera] for camera in canonicalizer.cameras]
+            truth = stack(capture(self.missing, canonicalizer.cameras)) if self.missing else {}
+            shapes = [self._shapes[camera] for camera in canonicalizer.cameras]
             shown = [np.empty((len(slots), *shape), np.uint8) for shape in shapes]
-            most = len(slots) if eyes.large else max(_PASS_BYTES // sum(map(math.prod, shapes)), 1)
+            most = len(slots) if canonicalizer.large else max(_PASS_BYTES // sum(map(math.prod, shapes)), 1)
             for rows in (slice(start, start + most) for start in range(0, len(slots), most)):
                 frame = {channel: np.stack([batch[keys[channel]][rows] for keys in raw], 1) for channel in self._given}
-                drawn = eyes(frame | {key: values[rows] for key, values in truth.items()}, slots[rows], first[rows])
+                drawn = canonicalizer(
+                    frame | {key: values[rows] for key, values in truth.items()}, slots[rows], first[rows]
+                )
                 for index, whole in enumerate(shown):
                     whole[rows] = drawn[:, index]
-            pictures |= zip(eyes.cameras, shown, strict=True)
-        return pictures
+            images |= zip(canonicalizer.cameras, shown, strict=True)
+        return images
 
     def __call__(self, batch: Any, slots: Sequence[int], first: Any, capture: Callable[..., Sequence[Frame]]) -> Any:
-        return self._with(batch, self._pictures(dict(entries(batch)), slots, first, capture))
+        return self._with(batch, self._images(dict(entries(batch)), slots, first, capture))
 
     def single(self, observation: Any, slot: int, first: bool, env: Any) -> Any:
         found = dict(entries(observation))
         batch = {key: np.asarray(found[key])[None] for raw in self._raw.values() for key in raw.values()}
-        pictures = self._pictures(batch, [slot], [first], lambda *wanted: [env.capture(*wanted)])
-        return self._with(observation, {camera: rows[0] for camera, rows in pictures.items()})
+        images = self._images(batch, [slot], [first], lambda *wanted: [env.capture(*wanted)])
+        return self._with(observation, {camera: rows[0] for camera, rows in images.items()})
 
 
 def _refuse_twice(env: Any) -> None:
@@ -123,9 +125,9 @@ def _refuse_twice(env: Any) -> None:
 
 
 class Canonicalize(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Turns an env's pictures into `view`. The arguments are those of `Canonicalizer`, or one ready made.
+    """Turns an env's images into `view`. The arguments are those of `Canonicalizer`, or one ready made.
 
-    The pictures are the `<camera>_image` entries. Without any, they are each uint8 Box of shape (H, W, 3): the
+    The images are the `<camera>_image` entries. Without any, they are each uint8 Box of shape (H, W, 3): the
     observation itself, or an entry of its Dict at any depth. `keys` chooses others, as in "pixels/top".
     """
 

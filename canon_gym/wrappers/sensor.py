@@ -1,4 +1,4 @@
-"""Sensor shifts for any env with pictures."""
+"""Sensor shifts for any env with images."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,13 +10,13 @@ from canon_gym.errors import InputError
 from canon_gym.ood_variants import Scene, Shift, apply_shifts, as_shifts
 from canon_gym.ood_variants.sensor import SENSOR_SHIFTS
 from canon_gym.seeding import EVALUATION_SEEDS
-from canon_gym.wrappers.pictures import chosen_keys, entries, picture_shapes, rewritten
+from canon_gym.wrappers.images import chosen_keys, entries, image_shapes, rewritten
 
 
 class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
-    """Adds `SensorNoise`, `Blur` or `Exposure` to an env's pictures. The env's own random stream is left alone.
+    """Adds `SensorNoise`, `Blur` or `Exposure` to an env's images. The env's own random stream is left alone.
 
-    A picture is a uint8 Box of shape (H, W, 3): the observation itself, or an entry of its Dict at any depth.
+    An image is a uint8 Box of shape (H, W, 3): the observation itself, or an entry of its Dict at any depth.
     `keys` names the entries to spoil, as in "pixels/top", and may also name grey ones, of shape (H, W) or (H, W, 1).
     """
 
@@ -28,7 +28,7 @@ class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
             raise InputError(f"SensorShift takes SensorNoise, Blur and Exposure. {others} needs a canon_gym env.")
         gym.utils.RecordConstructorArgs.__init__(self, shifts=self.shifts, keys=keys)
         gym.ObservationWrapper.__init__(self, env)
-        found = picture_shapes(env.observation_space)
+        found = image_shapes(env.observation_space)
         if keys is None:
             # One channel may hold labels or depth, and in a Dict only the user knows.
             self._keys = [key for key, shape in found.items() if shape[2:] == (3,) or not key]
@@ -36,8 +36,8 @@ class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
             self._keys = chosen_keys(keys, found)
         if not self._keys:
             raise InputError(
-                f"SensorShift found no uint8 picture of shape (H, W, 3) in {env.observation_space}. Wrap the env "
-                "before its pictures are scaled, stacked or transposed, and name grey ones in keys."
+                f"SensorShift found no uint8 image of shape (H, W, 3) in {env.observation_space}. Wrap the env "
+                "before its images are scaled, stacked or transposed, and name grey ones in keys."
             )
         self._scene, self._steps, self._seeds = Scene(), 0, np.random.default_rng()
 
@@ -56,8 +56,8 @@ class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
 
     def observation(self, observation: Any) -> Any:
         found = dict(entries(observation))
-        return rewritten(observation, {key: self._spoilt(found[key], key) for key in self._keys})
+        return rewritten(observation, {key: self._corrupted(found[key], key) for key in self._keys})
 
-    def _spoilt(self, picture: Any, key: str) -> np.ndarray:
-        # A canon_gym env gives the same pictures whether the shift is its own or comes from here.
-        return self._scene.look.filtered([np.asarray(picture)], [key.removesuffix("_image")], self._steps)[0]
+    def _corrupted(self, image: Any, key: str) -> np.ndarray:
+        # A canon_gym env gives the same images whether the shift is its own or comes from here.
+        return self._scene.appearance.filtered([np.asarray(image)], [key.removesuffix("_image")], self._steps)[0]

@@ -162,8 +162,8 @@ class Light:
 class PyRep:
     def create_texture(self, filename):
         world().carriers.append(filename)
-        with Image.open(filename) as picture:
-            texture = np.array(picture)[::16, ::16] / 255
+        with Image.open(filename) as image:
+            texture = np.array(image)[::16, ::16] / 255
         return types.SimpleNamespace(remove=lambda: world().carriers.remove(filename)), texture
 
 
@@ -188,7 +188,7 @@ class Sensor(Posed):
         w.exposures += 1
         grid = (np.indices((n, n)) / n - 0.5) * (self._angle / 40) + 0.5
         rows, columns = grid + self._matrix[:2, 3, None, None]
-        light = sum(lamp.get_diffuse() for lamp in w.lamps) / 1.5
+        light = sum(light.get_diffuse() for light in w.lights) / 1.5
         colour, handles = np.full((n, n, 3), 0.2), np.full((n, n), 256**3 - 1)
         for original, where in [
             (w.walls[0], rows > 0.1),
@@ -313,9 +313,9 @@ class Environment:
         assert WORLD is None, "one simulator per process"
         WORLD = w = types.SimpleNamespace(thread=threading.get_ident(), handles=0, exposures=0, copies=[], carriers=[])
         w.table, w.link, w.hand = Body((1, 0.8, 0.6), texture=0.3, compound=True), Body((1, 1, 1)), Body()
-        w.walls, w.lamps = [Body() for _ in range(4)], [Light() for _ in range(3)]
+        w.walls, w.lights = [Body() for _ in range(4)], [Light() for _ in range(3)]
         w.named = {"diningTable_visible": w.table, **{f"Wall{n}": wall for n, wall in enumerate(w.walls, 1)}}
-        w.named |= {f"DefaultLight{letter}": lamp for letter, lamp in zip("ABD", w.lamps, strict=True)}
+        w.named |= {f"DefaultLight{letter}": light for letter, light in zip("ABD", w.lights, strict=True)}
         if self._config._cameras_on:  # Those that are off are deleted.
             w.named |= {name + end: Sensor(bool(end)) for name in SENSORS.values() for end in ("", "_mask")}
 

@@ -23,7 +23,7 @@ from canon_gym.seeding import EVALUATION_SEEDS
 class GraspYCBBatch(VectorEnv):
     """A seed gives the scene that it gives a single env. What follows differs, since PhysX on a GPU does.
 
-    `eyes(frame, slots, first)` turns frames with the channels `reads` into pictures of `colours` channels.
+    `canonicalizer(frame, slots, first)` turns frames with the channels `reads` into images of `colours` channels.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class GraspYCBBatch(VectorEnv):
         task: Task,
         num_envs: int,
         shifts: Sequence[Shift],
-        eyes: Callable[..., Array],
+        canonicalizer: Callable[..., Array],
         *,
         reads: Sequence[str],
         colours: int,
@@ -45,13 +45,13 @@ class GraspYCBBatch(VectorEnv):
         if others := [shift for shift in shifts if type(shift) not in (Clutter, Recolor)]:
             raise InputError(f'A GPU batch is built once, for Recolor and Clutter. For {others}, use backend="cpu".')
         if render_mode is not None:
-            raise InputError('A GPU batch has no render(). Its view="rgb" gives the raw pictures.')
+            raise InputError('A GPU batch has no render(). Its view="rgb" gives the raw images.')
         one_of("renderer", renderer, task.renderers)
         self.cameras = tuple(one_of("camera", camera, GraspYCB.cameras) for camera in cameras)
         self._size = whole_number("image_size", image_size, *IMAGE_SIZES)
         self._dense = one_of("reward", reward, ("sparse", "dense")) == "dense"
         self.num_envs, self.task, self.instruction = num_envs, task, task.instruction
-        self._shifts, self._eyes, self._reads, self._horizon = shifts, eyes, reads, max_episode_steps
+        self._shifts, self._eyes, self._reads, self._horizon = shifts, canonicalizer, reads, max_episode_steps
 
         props = [prop for shift in shifts if isinstance(shift, Clutter) for prop in shift.props()]
         self.world = world = make_world(num_envs, "cuda", tuple(sorted(props, key=lambda prop: prop.name)))
@@ -64,9 +64,9 @@ class GraspYCBBatch(VectorEnv):
         self._ended: torch.Tensor | None = None
 
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "physics": world.backend.sim_backend}
-        picture = spaces.Box(0, 255, (self._size, self._size, colours), np.uint8)
+        image = spaces.Box(0, 255, (self._size, self._size, colours), np.uint8)
         state = spaces.Box(-10, 10, (GraspYCB.state_size,), np.float32)
-        self.single_observation_space = spaces.Dict({**{f"{c}_image": picture for c in cameras}, "state": state})
+        self.single_observation_space = spaces.Dict({**{f"{c}_image": image for c in cameras}, "state": state})
         self.single_action_space = spaces.Box(-1, 1, world.single_action_space.shape, np.float32)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -111,13 +111,13 @@ class GraspYCBBatch(VectorEnv):
             scene = self._scenes[row]
             scene.restore()
             apply_shifts(self._shifts, scene, seed)
-            scene.dress(scene.look.layers()[0][1])
+            scene.dress(scene.appearance.layers()[0][1])
         self.world.stand([sorted(scene.props, key=lambda placed: placed.prop.name) for scene in self._scenes])
 
     def _observation(self, first: torch.Tensor) -> dict[str, torch.Tensor]:
         frame = self._rig.capture(self.cameras, self._size, self._reads)
-        pictures = self._eyes(frame, range(self.num_envs), first.tolist())
-        return {**to_observation({"image": pictures}, self.cameras, axis=1), "state": self.world.proprioception()}
+        images = self._eyes(frame, range(self.num_envs), first.tolist())
+        return {**to_observation({"image": images}, self.cameras, axis=1), "state": self.world.proprioception()}
 
     def _info(self, success: torch.Tensor) -> dict[str, Any]:
         return {"is_success": success, "_is_success": torch.ones_like(success), "physics": self.metadata["physics"]}

@@ -12,7 +12,7 @@ from mani_skill.sensors.camera import Camera, CameraConfig
 from canon_gym.envs.maniskill import shapes
 from canon_gym.envs.maniskill.shader import shader
 from canon_gym.frames import Frame, labels_of
-from canon_gym.ood_variants.look import ID_OPTICS, Optics
+from canon_gym.ood_variants.appearance import ID_OPTICS, Optics
 
 _NEAR, _FAR = 0.01, 20.0
 """Metres. Depth comes as 16-bit millimetres, so the far plane stays below 32 m."""
@@ -63,12 +63,12 @@ class Cameras:
         for camera in cameras:
             camera.capture()
         colour, truth = "image" in channels, any(channel != "image" for channel in channels)
-        pictures = [camera.get_obs(rgb=colour, depth=truth, position=False, segmentation=truth) for camera in cameras]
+        images = [camera.get_obs(rgb=colour, depth=truth, position=False, segmentation=truth) for camera in cameras]
         if self._world.gpu_sim_enabled:
             torch.cuda.synchronize()
 
         def stacked(key: str) -> torch.Tensor:
-            return torch.stack([picture[key] for picture in pictures], dim=1)
+            return torch.stack([image[key] for image in images], dim=1)
 
         frame = {"image": stacked("rgb")} if colour else {}
         if "depth" in channels:

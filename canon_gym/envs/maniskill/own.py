@@ -29,7 +29,7 @@ class OwnManiSkill(OwnSimulator):
             made = given.make()
         self.env = env = _bare(made, given.name)
         if env.obs_mode not in ("state", "state_dict"):
-            env._obs_mode = "none"  # Its own pictures would be drawn at every step, and show no shift.
+            env._obs_mode = "none"  # Its own images would be drawn at every step, and show no shift.
         # These import ManiSkill, which has now been checked and loaded.
         from mani_skill.utils.gym_utils import find_max_episode_steps_value
 

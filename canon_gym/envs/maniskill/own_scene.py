@@ -16,7 +16,7 @@ from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.props import Tabletop
 
 
-class Hand(NamedTuple):
+class EndEffector(NamedTuple):
     agent: Any
     tip: Any
     """The link between the fingertips."""
@@ -110,7 +110,7 @@ def _nameable(env: BaseEnv, left_out: set[sapien.Entity]) -> dict[str, list[Any]
     return {name: pieces for name, pieces in shown.items() if pieces}
 
 
-def _hand(agent: Any) -> Hand:
+def _hand(agent: Any) -> EndEffector:
     robot = agent.robot
     tip = getattr(agent, "tcp", None) or robot.links_map.get(getattr(agent, "ee_link_name", ""))
     if tip is None:
@@ -123,7 +123,7 @@ def _hand(agent: Any) -> Hand:
         carried += link.children
     names = {link.name for link in carried}
     joints = [index for index, joint in enumerate(robot.active_joints) if joint._objs[0].child_link.name in names]
-    return Hand(agent, tip, [link for link in robot.links if link._objs[0].name in names], joints)
+    return EndEffector(agent, tip, [link for link in robot.links if link._objs[0].name in names], joints)
 
 
 def _lens(name: str, sensor: Any, part_of: dict[sapien.Entity, int]) -> Lens:

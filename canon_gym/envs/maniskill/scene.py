@@ -10,7 +10,7 @@ from sapien.render import RenderBodyComponent
 from canon_gym.envs.maniskill import shapes
 from canon_gym.envs.maniskill.cameras import Cameras
 from canon_gym.frames import Frame
-from canon_gym.ood_variants.look import ID_OPTICS, SURFACES, TILES, Coat, Coats, Scene, Texture
+from canon_gym.ood_variants.appearance import ID_OPTICS, SURFACES, TILES, Override, Overrides, Scene, Texture
 from canon_gym.ood_variants.props import Placed, Prop, cover
 
 REACH = np.array([[-0.45, -0.45], [0.45, 0.45]])
@@ -27,9 +27,9 @@ class ManiSkillScene(Scene):
             entity: body for part in entities.values() for entity in part if (body := shapes.body_of(entity))
         }
         self._copies: dict[tuple[sapien.Entity, bool], RenderBodyComponent] = {}
-        self._coats: dict[RenderBodyComponent, Coat] = {}
-        lamps = world.scene.sub_scenes[index].render_system.lights
-        self._lamps, self._optics = [(lamp, lamp.color.copy(), lamp.entity.pose) for lamp in lamps], ID_OPTICS
+        self._overrides: dict[RenderBodyComponent, Override] = {}
+        lights = world.scene.sub_scenes[index].render_system.lights
+        self._lamps, self._optics = [(light, light.color.copy(), light.entity.pose) for light in lights], ID_OPTICS
         self._boxes: dict[sapien.Entity, tuple[np.ndarray, np.ndarray]] = {}
         # Entities are used again, since each new one takes a segmentation id, and those have 16 bits.
         self._stands: list[sapien.Entity] = []
@@ -45,42 +45,44 @@ class ManiSkillScene(Scene):
         self.show_props()
         self.light()
         for camera in cameras:
-            rig.aim(camera, size, self.look.optics)
+            rig.aim(camera, size, self.appearance.optics)
 
-        def draw(layer: int, coats: Coats, channels: Collection[str]) -> Frame:
-            self.dress(coats)
+        def draw(layer: int, overrides: Overrides, channels: Collection[str]) -> Frame:
+            self.dress(overrides)
             return {channel: values.numpy()[0] for channel, values in rig.capture(cameras, size, channels).items()}
 
-        return self.look.blend(draw, channels)
+        return self.appearance.blend(draw, channels)
 
-    def dress(self, coats: Coats) -> None:
+    def dress(self, overrides: Overrides) -> None:
         """Show these coats, and on the other surfaces their own look."""
         for surface, values in SURFACES.items():
             for entity in (entity for value in values for entity in self.entities[value] if entity in self._bodies):
-                body = self._coated(entity, surface, coats[surface]) if surface in coats else self._bodies[entity]
+                body = (
+                    self._coated(entity, surface, overrides[surface]) if surface in overrides else self._bodies[entity]
+                )
                 shapes.wear(entity, body)
 
-    def _coated(self, entity: sapien.Entity, surface: str, coat: Coat) -> RenderBodyComponent:
-        textured, own = isinstance(coat, Texture), self._bodies[entity]
+    def _coated(self, entity: sapien.Entity, surface: str, override: Override) -> RenderBodyComponent:
+        textured, own = isinstance(override, Texture), self._bodies[entity]
         if (entity, textured) not in self._copies:
             tile = TILES.get(surface) or 2 * shapes.bounds(own)[1].max() if textured else None
             self._copies[entity, textured] = shapes.plain_copy(own, tile)
         body = self._copies[entity, textured]
-        if self._coats.get(body) != coat:
-            self._coats[body] = coat
+        if self._overrides.get(body) != override:
+            self._overrides[body] = override
             for shape in body.render_shapes:
-                if isinstance(coat, Texture):
-                    shape.material.base_color_texture = shapes.texture(coat.pixels)
+                if isinstance(override, Texture):
+                    shape.material.base_color_texture = shapes.texture(override.pixels)
                 else:
-                    shape.material.base_color = shapes.linear(coat)
+                    shape.material.base_color = shapes.linear(override)
         return body
 
     def light(self) -> None:
-        """Bring the lamps up to date with `look`."""
-        if (optics := self.look.optics) is not self._optics:
+        """Bring the lights up to date with `look`."""
+        if (optics := self.appearance.optics) is not self._optics:
             self._optics = optics
-            for lamp, colour, pose in self._lamps:
-                lamp.color, lamp.entity.pose = colour * optics.light_gain, shapes.moved(pose, optics.light_turn)
+            for light, colour, pose in self._lamps:
+                light.color, light.entity.pose = colour * optics.light_gain, shapes.moved(pose, optics.light_turn)
 
     def body(self, entity: sapien.Entity) -> RenderBodyComponent:
         """Its own look, whatever it wears."""

@@ -26,7 +26,7 @@ _MENDS = {
 
 
 def shader() -> ShaderConfig:
-    set_shader_pack(_MINIMAL)  # ManiSkill sets the pictures' formats only for a shader of this name.
+    set_shader_pack(_MINIMAL)  # ManiSkill sets the images' formats only for a shader of this name.
     return replace(_MINIMAL, shader_pack=str(_mended_copy()))
 
 

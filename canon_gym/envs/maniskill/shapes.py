@@ -23,7 +23,7 @@ from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.props import Prop
 
 _GAMMA = 2.2
-"""SAPIEN lights in linear colour, and encodes the picture with this exponent."""
+"""SAPIEN lights in linear colour, and encodes the image with this exponent."""
 
 
 def linear(colour: Colour) -> list[float]:
@@ -128,10 +128,10 @@ def mean_colour(body: RenderBodyComponent) -> Colour:
     """Of its largest part."""
     parts = [(shape, part) for shape in body.render_shapes for part in shape.parts]
     material = max(parts, key=lambda pair: np.linalg.norm(np.ptp(_vertices(*pair), axis=0)))[1].material
-    if (picture := material.base_color_texture) is None:
+    if (image := material.base_color_texture) is None:
         colour = np.array(material.base_color[:3]) ** (1 / _GAMMA)
     else:
-        colour = picture.download()[..., :3].mean(axis=(0, 1)) / 255
+        colour = image.download()[..., :3].mean(axis=(0, 1)) / 255
     red, green, blue = colour.tolist()
     return red, green, blue
 

@@ -31,7 +31,7 @@ _CURES = {
 
 @cache
 def driver(device: str = "cpu") -> str:
-    """Select the driver for this process, and return its name. `device` is where pictures go: "cpu" or "cuda".
+    """Select the driver for this process, and return its name. `device` is where images go: "cpu" or "cuda".
 
     One that the environment names is the only one tried. Otherwise lavapipe comes before the system's, since it
     draws the same pixels everywhere. Each is tried in a new process, because a bad driver crashes its host.

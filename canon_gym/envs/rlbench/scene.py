@@ -9,7 +9,7 @@ import numpy as np
 
 from canon_gym.envs.rlbench.stand_ins import StandIns
 from canon_gym.frames import TABLE, Frame, Label, labels_of
-from canon_gym.ood_variants.look import ID_OPTICS, Coats, Scene
+from canon_gym.ood_variants.appearance import ID_OPTICS, Overrides, Scene
 
 SENSORS = {
     "front": "cam_front",
@@ -22,7 +22,7 @@ _WALLS, _LAMPS = ("Wall1", "Wall2", "Wall3", "Wall4"), ("DefaultLightA", "Defaul
 
 
 class CoppeliaScene(Scene):
-    """Built after the task is loaded, since loading hands out new handles. Shifts last only for a picture."""
+    """Built after the task is loaded, since loading hands out new handles. Shifts last only for an image."""
 
     def __init__(self, library: SimpleNamespace, pyrep: Any, robot: Any, task: Any) -> None:
         def shapes(root: Any) -> list[Any]:
@@ -58,12 +58,12 @@ class CoppeliaScene(Scene):
     def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
         colours, masks = zip(*(self._sensors[camera] for camera in cameras), strict=True)
 
-        def draw(layer: int, coats: Coats, channels: Collection[str]) -> Frame:
+        def draw(layer: int, overrides: Overrides, channels: Collection[str]) -> Frame:
             frame = {}
             if "image" in channels or "depth" in channels:
                 with ExitStack() as dressed:
-                    for surface, coat in coats.items():
-                        dressed.enter_context(self._stand_in(surface).shown(coat))
+                    for surface, override in overrides.items():
+                        dressed.enter_context(self._stand_in(surface).shown(override))
                     # RLBench truncates to bytes, and policies trained on its data saw that.
                     frame["image"] = (_expose(colours, size) * 255).astype(np.uint8)
                 frame["depth"] = np.array([sensor.capture_depth(in_meters=True) for sensor in colours], np.float32)
@@ -74,9 +74,9 @@ class CoppeliaScene(Scene):
             return {channel: frame[channel] for channel in channels}
 
         with ExitStack() as undo:
-            if self.look.optics is not ID_OPTICS:
+            if self.appearance.optics is not ID_OPTICS:
                 self._adjust(cameras, undo)
-            return self.look.blend(draw, channels)
+            return self.appearance.blend(draw, channels)
 
     def _stand_in(self, surface: str) -> StandIns:
         if surface not in self._stand_ins:
@@ -85,9 +85,12 @@ class CoppeliaScene(Scene):
 
     def _adjust(self, cameras: Sequence[str], undo: ExitStack) -> None:
         """All is read before any is set, and undone in the same order, since a mask's sensor may hang on its camera."""
-        optics, changes = self.look.optics, list[tuple[Any, Any, Any]]()
-        for lamp in map(self._library.light.Light, _LAMPS):
-            for setter, colour in ((lamp.set_diffuse, lamp.get_diffuse()), (lamp.set_specular, lamp.get_specular())):
+        optics, changes = self.appearance.optics, list[tuple[Any, Any, Any]]()
+        for light in map(self._library.light.Light, _LAMPS):
+            for setter, colour in (
+                (light.set_diffuse, light.get_diffuse()),
+                (light.set_specular, light.get_specular()),
+            ):
                 changes.append((setter, colour.tolist(), (colour * optics.light_gain).tolist()))
         for camera in cameras:
             for sensor in self._sensors[camera]:

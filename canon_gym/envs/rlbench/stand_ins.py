@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from canon_gym.ood_variants.look import TILES, Coat, Texture
+from canon_gym.ood_variants.appearance import TILES, Override, Texture
 
 _TARGET_TILE = 0.2
 """Metres: about an appliance's side."""
@@ -21,7 +21,7 @@ class StandIns:
     def __init__(self, library: SimpleNamespace, pyrep: Any, surface: str, originals: list[Any]) -> None:
         self._library, self._pyrep, self._originals = library, pyrep, originals
         self._tile = TILES.get(surface, _TARGET_TILE)
-        self._coat: Coat | None = None
+        self._override: Override | None = None
         copies = [original.copy() for original in originals]
         for copy in copies:
             copy.set_parent(None)  # RLBench counts the objects in a task's tree when it resets.
@@ -37,9 +37,9 @@ class StandIns:
             piece.set_renderable(False)
 
     @contextmanager
-    def shown(self, coat: Coat) -> Iterator[None]:
-        if coat != self._coat:
-            self._paint(coat)
+    def shown(self, override: Override) -> Iterator[None]:
+        if override != self._override:
+            self._paint(override)
         for copy, original in self._following:
             copy.set_matrix(original.get_matrix())
         self._show(True)
@@ -54,14 +54,14 @@ class StandIns:
         for piece in self._pieces:
             piece.set_renderable(shown)
 
-    def _paint(self, coat: Coat) -> None:
-        self._coat = coat
+    def _paint(self, override: Override) -> None:
+        self._override = override
         for piece in self._painted:
             piece.remove_texture()
-            piece.set_color([1.0] * 3 if isinstance(coat, Texture) else list(coat))
-        if isinstance(coat, Texture):
+            piece.set_color([1.0] * 3 if isinstance(override, Texture) else list(override))
+        if isinstance(override, Texture):
             with tempfile.TemporaryDirectory() as folder:  # PyRep takes textures from files only.
-                Image.fromarray(coat.pixels).save(file := Path(folder, "coat.png"))
+                Image.fromarray(override.pixels).save(file := Path(folder, "coat.png"))
                 carrier, texture = self._pyrep.create_texture(str(file))
             mode = self._library.const.TextureMappingMode.CUBE
             for piece in self._painted:

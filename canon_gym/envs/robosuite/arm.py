@@ -10,14 +10,14 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from canon_gym.envs.mujoco.copies import working_copy
+from canon_gym.envs.mujoco.scene import MujocoScene
+from canon_gym.envs.mujoco.tabletop import Landmarks
 from canon_gym.envs.robosuite.control import Control
 from canon_gym.envs.robosuite.controller import PandaController
-from canon_gym.envs.robosuite.copies import working_copy
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.robosuite.model_file import ModelFile
 from canon_gym.envs.robosuite.parts import contact_stage, finger_pads, geoms_under, robot_parts
-from canon_gym.envs.robosuite.scene import MujocoScene
-from canon_gym.envs.robosuite.tabletop import Landmarks
 from canon_gym.envs.simulator import ROBOSUITE_ENV_TYPE, Stage
 from canon_gym.frames import TABLE, Frame, Label
 from canon_gym.rendering.shading import SAMPLES
@@ -132,7 +132,7 @@ class ArmTask(ABC):
     def step(self, action: np.ndarray) -> bool:
         self.controller.step(action)
         success = bool(self.env._check_success())
-        self._pose()  # MuJoCo leaves poses one substep behind. Pictures must follow from the stored state alone.
+        self._pose()  # MuJoCo leaves poses one substep behind. Images must follow from the stored state alone.
         return success
 
     def _pose(self) -> None:

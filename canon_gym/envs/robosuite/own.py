@@ -12,11 +12,11 @@ import mujoco
 import numpy as np
 from gymnasium.spaces import Box
 
+from canon_gym.envs.mujoco import assets, tabletop
+from canon_gym.envs.mujoco.scene import VISIBLE_GROUPS, MujocoScene
 from canon_gym.envs.own import APPROACH_DISTANCE, Given, OwnSimulator, Survey, drawing_from, unshown
-from canon_gym.envs.robosuite import assets, tabletop
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.robosuite.parts import contact_stage, finger_pads, geoms_under, robot_parts
-from canon_gym.envs.robosuite.scene import VISIBLE_GROUPS, MujocoScene
 from canon_gym.envs.simulator import Stage
 from canon_gym.errors import InputError, one_of
 from canon_gym.frames import TABLE, Frame, Label, is_target
@@ -175,7 +175,7 @@ class OwnRobosuite(OwnSimulator):
 
 @contextmanager
 def _drawing_nothing(base: Any) -> Iterator[None]:
-    """Build envs without renderers. Their pictures would show no shift, and their OpenGL can crash beside ours."""
+    """Build envs without renderers. Their images would show no shift, and their OpenGL can crash beside ours."""
     build = base.__init__
 
     def blind(env: Any, *arguments: Any, **keywords: Any) -> None:

@@ -12,9 +12,9 @@ _CPU_ROWS, _CUDA_ROWS = 128, 1024
 def attend(
     module: Any, pixels: torch.Tensor, owners: torch.Tensor, memory: torch.Tensor, places: torch.Tensor, used: Any
 ) -> torch.Tensor:
-    """Condition each object's picture on its memory.
+    """Condition each object's image on its memory.
 
-    `pixels` is (pictures, tokens, 256), and `owners` (objects,) the picture of each object. `memory` and its
+    `pixels` is (images, tokens, 256), and `owners` (objects,) the image of each object. `memory` and its
     encoded `places` are (objects, length, 64): whole frames of `tokens`, then fewer than `tokens` of pointers.
     `used` is a mask (objects, length), or None if all is used.
     """
@@ -25,7 +25,7 @@ def attend(
     for index, layer in enumerate(module.layers):
         x = x + _among_pixels(layer.self_attn, layer.layer_norm1(x), turns)
         if index == 0:
-            x = x[owners]  # Up to here, the objects of a picture share the work.
+            x = x[owners]  # Up to here, the objects of an image share the work.
         x = x + _to_memory(layer.cross_attn_image, layer.layer_norm2(x), keyed, memory, turns, bias)
         x = x + layer.linear2(layer.activation(layer.linear1(layer.layer_norm3(x))))
     return module.layer_norm(x)

@@ -19,8 +19,8 @@ class Detector:
         """The likeliest box in an image (H, W, 3)."""
         height, width = image.shape[:2]
         # It was trained on lower-case phrases that end in a full stop.
-        text, picture = words.lower().rstrip(". ") + ".", image.permute(2, 0, 1).cpu()
-        inputs = self._processor(images=picture, text=text, input_data_format="channels_first", return_tensors="pt")
+        text, pil_image = words.lower().rstrip(". ") + ".", image.permute(2, 0, 1).cpu()
+        inputs = self._processor(images=pil_image, text=text, input_data_format="channels_first", return_tensors="pt")
         outputs = self._model(**inputs.to(image.device))
         scores = outputs.logits[0].float().sigmoid().amax(dim=1)
         if scores.max() < THRESHOLD:

@@ -34,8 +34,8 @@ class Endpoint:
             )
         self._model, self._host, self._url = model, parts.hostname, address.rstrip("/") + "/chat/completions"
 
-    def __call__(self, picture: Image.Image, question: str) -> str:
-        picture.save(png := io.BytesIO(), "PNG")
+    def __call__(self, pil_image: Image.Image, question: str) -> str:
+        pil_image.save(png := io.BytesIO(), "PNG")
         image = {"url": "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()}
         content = [{"type": "image_url", "image_url": image}, {"type": "text", "text": question}]
         body = {"model": self._model, "temperature": 0, "messages": [{"role": "user", "content": content}]}
@@ -73,5 +73,5 @@ class Endpoint:
     def _failure(self, what: str) -> CanonError:
         return CanonError(
             f"The endpoint at {self._host} {what}. Check OPENAI_BASE_URL, OPENAI_API_KEY, and that it serves "
-            f"{self._model!r} with pictures."
+            f"{self._model!r} with images."
         )

@@ -32,8 +32,8 @@ class Locator:
 
         def mask_of(prompt: Prompt) -> torch.Tensor:
             if isinstance(prompt, Pick):
-                picture = regions.numbered(image.cpu().numpy(), proposals())
-                chosen = vlm.pick(self._judges[prompt.model], picture, prompt.words, len(proposals()))
+                pil_image = regions.numbered(image.cpu().numpy(), proposals())
+                chosen = vlm.pick(self._judges[prompt.model], pil_image, prompt.words, len(proposals()))
                 return torch.from_numpy(proposals()[chosen].any(axis=0)).to(image.device)
             marks = self._detectors[prompt.model](image, prompt.words) if isinstance(prompt, Text) else prompt
             return _segment(sam, features, marks, image.shape[:2])
@@ -53,9 +53,9 @@ def _segment(sam: Sam2, features: Features, marks: Marks, size: Sequence[int]) -
     height, width = size
     points = torch.tensor(marks.points) / torch.tensor([width, height])
     if points.min() < 0 or points.max() > 1:
-        raise InputError(f"The prompt {marks.points} lies outside the picture, which is {width} x {height} pixels.")
+        raise InputError(f"The prompt {marks.points} lies outside the image, which is {width} x {height} pixels.")
     if marks.box and points[1].mul(torch.tensor(size[::-1])).max() <= 1:
-        raise InputError(f"The box {marks.points} is within the first pixel. Give pixels, not shares of the picture.")
+        raise InputError(f"The box {marks.points} is within the first pixel. Give pixels, not shares of the image.")
     kinds = torch.tensor([_CORNERS if marks.box else [_ON] * len(points)])
     # A single point may mean a part or the whole, so the model offers several masks and rates them.
     logits, quality = sam.segment(features, points[None], kinds, several=len(points) == 1)

@@ -1,4 +1,4 @@
-"""Regions that SAM 2 finds unprompted (ARRO's Eq. 2), and a picture with their numbers on it."""
+"""Regions that SAM 2 finds unprompted (ARRO's Eq. 2), and an image with their numbers on it."""
 
 from collections.abc import Sequence
 
@@ -16,13 +16,13 @@ _GRID, _BATCH = 24, 24
 _QUALITY, _STABILITY = 0.3, 0.75
 """Lenient, since SAM 2 rates small things low, and a region that is not offered cannot be picked."""
 _LARGEST = 0.4
-"""A region that covers more of the picture is the table or a wall."""
+"""A region that covers more of the image is the table or a wall."""
 _SMALL = 0.02
 """The parts of a region that covers less are left out: they are its faces, and their tags would pile up."""
 _SAME = 0.6
 """The IoU from which two masks are one region."""
 _SIDE, _TAG = 512, 12
-"""Pixels of the numbered picture's longer side, and of half a tag."""
+"""Pixels of the numbered image's longer side, and of half a tag."""
 
 
 def propose(sam: Sam2, features: Features, size: Sequence[int]) -> np.ndarray:
@@ -44,7 +44,7 @@ def propose(sam: Sam2, features: Features, size: Sequence[int]) -> np.ndarray:
         best, others = left[0] > 0, left > 0
         left = left[(best & others).sum(dim=(1, 2)) < _SAME * (best | others).sum(dim=(1, 2))]
     if not kept:
-        raise NothingFound("SAM 2 finds no region to choose from. Check the picture, or give a box or points.")
+        raise NothingFound("SAM 2 finds no region to choose from. Check the image, or give a box or points.")
     kept.sort(key=lambda mask: -mask.sum())
     wholes = [
         mask
@@ -62,8 +62,8 @@ def numbered(image: np.ndarray, masks: np.ndarray) -> Image.Image:
     large = [mask >= mask.max() / 2 for mask in large]
     for mask in large:
         pixels[ndimage.binary_dilation(mask, iterations=2) & ~mask] = (0, 255, 255)
-    picture, taken = Image.fromarray(pixels), np.zeros(pixels.shape[:2], bool)
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(2 * _TAG - 4)
+    pil_image, taken = Image.fromarray(pixels), np.zeros(pixels.shape[:2], bool)
+    pen, font = ImageDraw.Draw(pil_image), ImageFont.load_default(2 * _TAG - 4)
     # The smallest goes first, so that the tag of a whole keeps off its parts.
     for number, mask in reversed(list(enumerate(large, 1))):
         free = mask & ~taken
@@ -76,4 +76,4 @@ def numbered(image: np.ndarray, masks: np.ndarray) -> Image.Image:
         pen.text((x, y), str(number), "white", font, anchor="mm")
         taken |= mask
         taken[max(y - 2 * _TAG, 0) : y + 2 * _TAG, max(x - 2 * _TAG, 0) : x + 2 * _TAG] = True
-    return picture
+    return pil_image

@@ -1,4 +1,4 @@
-"""SAM 2's networks from transformers, at a chosen resolution, batched over pictures and objects."""
+"""SAM 2's networks from transformers, at a chosen resolution, batched over images and objects."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _ABSENT = -1024.0
 
 
 class Features(NamedTuple):
-    """Of N pictures: (N, channels, H, W) at strides 4, 8 and 16."""
+    """Of N images: (N, channels, H, W) at strides 4, 8 and 16."""
 
     fine: torch.Tensor
     middle: torch.Tensor
@@ -69,7 +69,7 @@ class Sam2:
     def segment(
         self, features: Features, points: torch.Tensor, kinds: torch.Tensor, several: bool
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Logits (prompts, candidates, h, w) and predicted IoUs (prompts, candidates), on one picture.
+        """Logits (prompts, candidates, h, w) and predicted IoUs (prompts, candidates), on one image.
 
         `points` is (prompts, count, 2), as x and y from 0 to 1. Their `kinds` are 1 on the object, and 2 and 3 for
         the corners of its box. With `several`, each prompt gives three candidates: a part, a whole and a group.
@@ -78,7 +78,7 @@ class Sam2:
         return logits[0], quality[0]
 
     def start(self, features: Features, masks: torch.Tensor) -> list[Memory]:
-        """Begin to follow these masks (objects, H, W), on one picture."""
+        """Begin to follow these masks (objects, H, W), on one image."""
         features = features.rows([0] * len(masks))
         shares = resized(masks, (self.resolution,) * 2)
         _, _, tokens, _ = self._decode(features, False, mask=self.model.mask_downsample(shares[:, None]))
@@ -86,7 +86,7 @@ class Sam2:
         return [Memory(*pair) for pair in zip(self._remember(features, shares > 0.5), pointers, strict=True)]
 
     def follow(self, features: Features, owners: Sequence[int], memories: Sequence[Memory]) -> torch.Tensor:
-        """Logits (objects, h, w) on the next frame. `owners` says which of the pictures each object is in."""
+        """Logits (objects, h, w) on the next frame. `owners` says which of the images each object is in."""
         index = torch.tensor(owners, device=self.device)
         pixels = _tokens(features.coarse) + 0.1 * self._pixel_places
         conditioned = attend(self.model.memory_attention, pixels, index, *self._recall(memories))

@@ -11,7 +11,7 @@ from canon_gym.frames import Frame, Label
 from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.perception.pixels import as_tensor, like, resized
 from canon_gym.perception.prompts import NothingFound, spelt_out
-from canon_gym.perception.source import ORACLE, Order, Source, Stream
+from canon_gym.perception.source import ORACLE, ModelConfig, Source, Stream
 from canon_gym.perception.tracking.locate import Locator
 from canon_gym.perception.tracking.sam2 import Features, Memory, Sam2
 
@@ -26,20 +26,20 @@ _CPU_BATCH, _CUDA_BATCH = 2, 16
 class Tracker(Source):
     large = tracks = True
 
-    def __init__(self, order: Order) -> None:
-        super().__init__(order)
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
         resolution, self._device = (
-            RESOLUTION if order.resolution is None else order.resolution,
-            pick_device(order.device),
+            RESOLUTION if config.resolution is None else config.resolution,
+            pick_device(config.device),
         )
         if resolution not in range(128, 1025, 32):
             raise InputError(f"SAM 2 runs at a multiple of 32 px from 128 to 1024, not at {resolution}.")
-        self._locate, self.prompts = None, order.prompts
+        self._locate, self.prompts = None, config.prompts
         with seeded(0):
             if self.prompts != ORACLE:
-                self.prompts = spelt_out(order.prompts, order.task, FINGERS, _NAMED)
-                self._locate = Locator(self.prompts, order.cameras, self._device)
-            folder = hub.fetch(order.model or MODEL, "foundation")
+                self.prompts = spelt_out(config.prompts, config.task, FINGERS, _NAMED)
+                self._locate = Locator(self.prompts, config.cameras, self._device)
+            folder = hub.fetch(config.model or MODEL, "foundation")
             self.sam, self.sha256 = Sam2(folder, resolution, self._device), hub.fingerprint(folder)
         self._memories: dict[Stream, dict[Label, Memory]] = {}
 

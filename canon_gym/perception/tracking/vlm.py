@@ -15,7 +15,7 @@ _ENDPOINT = "endpoint:"
 _NEW_TOKENS = 24
 
 Judge = Callable[[Image.Image, str], str]
-"""From a picture and a question to the reply."""
+"""From an image and a question to the reply."""
 
 
 def open_model(name: str | None, device: torch.device) -> Judge:
@@ -25,11 +25,11 @@ def open_model(name: str | None, device: torch.device) -> Judge:
     precision = "bfloat16" if device.type == "cuda" else "float32"
     model = hub.load_model("AutoModelForImageTextToText", folder, dtype=precision).to(device)
     processor = hub.load("AutoProcessor", folder)
-    # SmolVLM would enlarge the picture fourfold and read it in 17 tiles, which show no more.
+    # SmolVLM would enlarge the image fourfold and read it in 17 tiles, which show no more.
     processor.image_processor.do_image_splitting = False
 
-    def ask(picture: Image.Image, question: str) -> str:
-        content = [{"type": "image", "image": picture}, {"type": "text", "text": question}]
+    def ask(image: Image.Image, question: str) -> str:
+        content = [{"type": "image", "image": image}, {"type": "text", "text": question}]
         inputs = processor.apply_chat_template(
             [{"role": "user", "content": content}],
             add_generation_prompt=True,
@@ -43,11 +43,11 @@ def open_model(name: str | None, device: torch.device) -> Judge:
     return ask
 
 
-def pick(judge: Judge, picture: Image.Image, words: str, count: int) -> list[int]:
-    """Indices, from 0, into the `count` regions on the picture."""
+def pick(judge: Judge, image: Image.Image, words: str, count: int) -> list[int]:
+    """Indices, from 0, into the `count` regions on the image."""
     reply = judge(
-        picture,
-        f"Regions of this picture are outlined and tagged with the numbers 1 to {count}. Which number tags {words}? "
+        image,
+        f"Regions of this image are outlined and tagged with the numbers 1 to {count}. Which number tags {words}? "
         "Answer with the number alone, with several separated by commas if it has several parts, or with none.",
     )
     # One list counts. Numbers strewn through a sentence, as in "3, but not 5", could mean anything.

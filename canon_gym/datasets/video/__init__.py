@@ -1,0 +1,20 @@
+"""Frames that were recorded without a simulator's help: videos, folders of images and HDF5 files."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from canon_gym.datasets.video.dataset import VideoDataset
+from canon_gym.datasets.video.hdf5 import Hdf5
+from canon_gym.datasets.video.media import IMAGE_SUFFIXES, ImageFolder, Video
+from canon_gym.errors import InputError
+
+
+def open_video_dataset(path: str | os.PathLike[str], cameras: Sequence[str] | None = None) -> VideoDataset:
+    """`cameras` chooses among those of an HDF5 file, or names the one camera of a video or folder."""
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Name a video, a folder of images or an HDF5 file.")
+    if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
+        return ImageFolder(path, cameras)
+    return Hdf5(path, cameras) if path.suffix.lower() in Hdf5.SUFFIXES else Video(path, cameras)

@@ -1,0 +1,39 @@
+"""What all footage offers."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from canon_gym.frames import Frame
+
+CLIP = 16
+"""Frames of an episode that are held at a time."""
+
+Clip = dict[str, Frame]
+"""Successive frames of one episode, by camera: channels of shape (T, H, W, ...)."""
+
+
+class VideoEpisode(NamedTuple):
+    """An episode."""
+
+    name: str
+    steps: int
+    clips: Callable[[Sequence[str]], Iterator[Clip]]
+    """Reads these channels."""
+
+
+class VideoDataset:
+    path: Path
+    cameras: tuple[str, ...]
+    episodes: list[VideoEpisode]
+    about: dict[str, Any]
+    """What canon_gym recorded, if it wrote the file."""
+
+
+def natural(name: str) -> list[Any]:
+    """A key that puts frame_2 before frame_10, and the time 1.25 before 1.5."""
+    if re.fullmatch(r"\d+\.\d+", name):
+        return ["", Decimal(name), ""]
+    return [Decimal(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name.casefold()))]

@@ -1,0 +1,116 @@
+"""What the shifts have made of an episode's look, in terms that every simulator shares."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from canon_gym.errors import one_of
+from canon_gym.frames import PARTS, Frame, Label
+from canon_gym.ood_variants.colours import Colour
+
+SURFACES: dict[str, tuple[int, ...]] = {**PARTS, "background": (Label.BACKGROUND,)}
+"""What can be painted, and its values in a frame's "parts". Distractors are never painted."""
+TEXTURE_SIZE = 256
+TILES = {"table": 0.5, "background": 1.0}
+"""Metres after which a texture repeats. On the other surfaces it covers each side of a shape once."""
+
+
+@dataclass(frozen=True, eq=False)
+class Texture:
+    pixels: np.ndarray
+    """(TEXTURE_SIZE, TEXTURE_SIZE, 3) uint8."""
+
+
+Override: TypeAlias = Colour | Texture
+Overrides: TypeAlias = dict[str, Override]
+"""By surface. Each hides its surface's own colour and texture."""
+Filter: TypeAlias = Callable[[np.ndarray, str, int], np.ndarray]
+"""From an image ((H, W, channels) float32, 0 to 255), its camera's name and the step, to a new image."""
+
+
+class Optics(NamedTuple):
+    """Changes to the lights and cameras. Turns are rotation matrices, in the world's frame like the offset."""
+
+    light_gain: np.ndarray = np.ones(3)
+    """Of each light's red, green and blue. Ambient light stays."""
+    light_turn: np.ndarray = np.eye(3)
+    camera_offset: np.ndarray = np.zeros(3)
+    camera_turn: np.ndarray = np.eye(3)
+    """Of each camera that the robot does not carry, about its own place."""
+    zoom: float = 1.0
+
+    def field_of_view(self, degrees: float) -> float:
+        if self.zoom == 1:
+            return degrees
+        return math.degrees(2 * math.atan(math.tan(math.radians(degrees) / 2) / self.zoom))
+
+    def camera_pose(self, pose: np.ndarray) -> np.ndarray:
+        """`pose` is (3, 4) or (4, 4)."""
+        moved = np.array(pose, float)
+        moved[:3, :3], moved[:3, 3] = self.camera_turn @ pose[:3, :3], pose[:3, 3] + self.camera_offset
+        return moved
+
+
+ID_OPTICS = Optics()
+
+
+@dataclass
+class Appearance:
+    overrides: list[tuple[str, Override, float]] = field(default_factory=list)
+    """Surface, coat and opacity, from the bottom up."""
+    optics: Optics = ID_OPTICS
+    filters: list[Filter] = field(default_factory=list)
+
+    def layers(self) -> list[tuple[float, Overrides]]:
+        """The fewest opaque looks, with weights that sum to 1, whose mean shows every coat at its opacity."""
+        # Each surface divides 0 to 1 among its coats, by how much of each shows. The rest is its own look.
+        hidden, spans = dict.fromkeys(SURFACES, 0.0), []
+        for surface, override, opacity in reversed(self.overrides):
+            start = hidden[surface]
+            hidden[surface] = 1 - (1 - start) * (1 - opacity)
+            spans.append((start, hidden[surface], surface, override))
+        cuts = sorted({0.0, 1.0, *(end for _, end, _, _ in spans)})
+        return [
+            (high - low, {surface: override for start, end, surface, override in spans if start <= low < end})
+            for low, high in pairwise(cuts)
+        ]
+
+    def blend(self, draw: Callable[[int, Overrides, Collection[str]], Frame], channels: Collection[str]) -> Frame:
+        """A simulator draws opaque coats only, as `draw(layer, coats, channels)`. This makes the others."""
+        (weight, overrides), *others = self.layers()
+        frame = draw(0, overrides, channels)
+        if others and "image" in channels:
+            total = np.float32(weight) * frame["image"]
+            for layer, (weight, overrides) in enumerate(others, 1):
+                total += np.float32(weight) * draw(layer, overrides, ["image"])["image"]
+            frame["image"] = total.round().astype(np.uint8)
+        return frame
+
+    def filtered(self, images: Sequence[np.ndarray], cameras: Sequence[str], step: int) -> np.ndarray:
+        """(cameras, H, W, channels) uint8, after the sensor's faults."""
+        corrupted = []
+        for image, camera in zip(images, cameras, strict=True):
+            values = image.astype(np.float32)
+            for corrupt in self.filters:
+                values = corrupt(values, camera, step).clip(0, 255)
+            corrupted.append(values.round().astype(np.uint8))
+        return np.stack(corrupted)
+
+
+class Scene:
+    """What a shift edits. A simulator's scene draws its `look`, and every reset starts again from the ID one."""
+
+    def __init__(self) -> None:
+        self.restore()
+
+    def restore(self) -> None:
+        self.appearance = Appearance()
+
+    def paint(self, part: str, colour: Override, opacity: float = 1.0) -> None:
+        """Lay a flat colour or a texture over a surface (a key of `SURFACES`). It keeps its gloss."""
+        override = colour if isinstance(colour, Texture) else (float(colour[0]), float(colour[1]), float(colour[2]))
+        self.appearance.overrides.append((one_of("part", part, SURFACES), override, opacity))

@@ -1,0 +1,187 @@
+"""Our datasets and envs in LeRobot's real loader and commands."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+
+from canon_gym.datasets.collect import collect
+from canon_gym.datasets.convert import convert
+from canon_gym.datasets.lerobot import export_lerobot, import_lerobot
+from canon_gym.datasets.robomimic import Dataset
+from canon_gym.errors import InputError
+from tests.support import cli, recorded_by_1_4, same
+
+LeRobotDataset = pytest.importorskip("lerobot.datasets.lerobot_dataset").LeRobotDataset
+CAMERAS = ("agentview", "robot0_eye_in_hand")
+KEYS = [*(f"obs/{camera}_image" for camera in CAMERAS), "obs/state", "actions", "rewards", "dones"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def arrow_cache(tmp_path_factory):
+    """LeRobot keeps a copy of each dataset that it opens."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path_factory.mktemp("arrow"))
+        yield
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lerobot")
+    with h5py.File(source := recorded_by_1_4("absolute", folder), "a") as file:
+        file["data"].move("demo_1", "demo_10")
+        file["mask/valid"] = np.array([b"demo_10"])
+    convert(source, folder / "l0.hdf5", view="l0", masks="sim", image_size=32)
+    assert export_lerobot(folder / "l0.hdf5", folder / "export") == 2
+    return Dataset(folder / "l0.hdf5"), folder / "export"
+
+
+def test_lerobot_reads_our_export(exported):
+    ours, folder = exported
+    theirs = LeRobotDataset("someone/lift", folder, delta_timestamps={"action": [0, 0.05]})
+    assert (theirs.num_episodes, len(theirs), theirs.fps) == (2, ours.steps, 20)
+    frame, demo = theirs[42 + 7], list(ours.read(KEYS))[1]
+    assert (frame["task"], frame["episode_index"]) == ("lift the cube", 1)
+    np.testing.assert_allclose(frame["action"], demo["actions"][7:9], rtol=1e-6)
+    assert np.array_equal(frame["observation.state"], demo["obs/state"][7])
+    for camera in CAMERAS:
+        image = frame[f"observation.images.{camera}"].permute(1, 2, 0) * 255
+        assert np.array_equal(image.round(), demo[f"obs/{camera}_image"][7])
+    actions = np.concatenate([demo["actions"] for demo in ours.read(["actions"])])
+    np.testing.assert_allclose(theirs.meta.stats["action"]["mean"], actions.mean(axis=0), atol=1e-5)
+
+
+def test_a_round_trip_keeps_images_splits_view_and_controller(exported, tmp_path):
+    ours, folder = exported
+    import_lerobot(folder, tmp_path / "back.hdf5")
+    back = Dataset(tmp_path / "back.hdf5")
+    assert (back.about, back.names, back.splits) == (ours.about, ours.names, ours.splits)
+    for before, after in zip(ours.read(KEYS), back.read(KEYS), strict=True):
+        assert same(before | {"actions": before["actions"].astype(np.float32)}, after)
+
+
+def test_a_policy_in_lerobot_learns_the_actions_without_noise(tmp_path):
+    collect("CanonLift-ID", tmp_path / "raw.hdf5", 1, cameras=["agentview"], image_size=16)
+    export_lerobot(tmp_path / "raw.hdf5", tmp_path / "export")
+    import_lerobot(tmp_path / "export", tmp_path / "back.hdf5")
+    (before,), (after,) = (
+        Dataset(tmp_path / f"{name}.hdf5").read(["actions", "expert_actions"]) for name in ("raw", "back")
+    )
+    assert same({key: values.astype(np.float32) for key, values in before.items()}, after)
+    assert np.array_equal(LeRobotDataset("a/b", tmp_path / "export")[3]["action"], before["expert_actions"][3])
+
+
+def test_a_strangers_videos_are_imported_once_they_are_described(tmp_path):
+    features = {
+        "observation.images.top": {"dtype": "video", "shape": (64, 64, 3), "names": ["height", "width", "channels"]},
+        "observation.state": {"dtype": "float32", "shape": (8,), "names": None},
+        "action": {"dtype": "float32", "shape": (7,), "names": None},
+    }
+    theirs, image = LeRobotDataset.create("a/b", 10, features, tmp_path / "theirs"), np.zeros((64, 64, 3), np.uint8)
+    image[:32, :16, 0] = 200
+    for _ in range(3):
+        values = (image, np.float32([0, 0, 1, 1, 0, 0, 0, 0.04]), np.full(7, 0.5, np.float32))
+        theirs.add_frame(dict(zip(features, values, strict=True), task="lift"))
+    theirs.save_episode()
+    theirs.finalize()
+    paths, cameras = (tmp_path / "theirs", tmp_path / "ours.hdf5"), {"agentview": "observation.images.top"}
+    for keywords, message in [
+        ({}, "does not say what it shows"),
+        ({"env_id": "CanonLift-ID"}, "Valid: observation.images.top"),
+        ({"env_id": "CanonLift-ID", "cameras": cameras}, "at 10 Hz"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            import_lerobot(*paths, **keywords)
+    import_lerobot(*paths, "CanonLift-ID", cameras=cameras, controller={"control_freq": 10})
+    ours = Dataset(paths[1])
+    assert (ours.about["controller"], ours.about["renderer"]) == ({"control_freq": 10}, "native")
+    assert np.abs(next(ours.read(["obs/agentview_image"]))["obs/agentview_image"] - image.astype(int)).mean() < 3
+
+
+@pytest.mark.parametrize("damaged", ["data/*/*.parquet", "meta/tasks.parquet", "meta/canon_gym.json"])
+def test_a_damaged_folder_is_refused_by_name(exported, tmp_path, damaged):
+    folder = shutil.copytree(exported[1], tmp_path / "copy")
+    part = next(folder.glob(damaged))
+    part.write_bytes(part.read_bytes()[:200])
+    with pytest.raises(InputError, match=r"copy, which may be cut short"):
+        import_lerobot(folder, tmp_path / "back.hdf5")
+    part.unlink()
+    with pytest.raises(InputError, match=r"a file is missing|does not say what it shows"):
+        import_lerobot(folder, tmp_path / "back.hdf5")
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_lerobots_envs_are_ours(make):
+    from lerobot.envs import make_env
+
+    from canon_gym.lerobot_env.config import CanonEnvConfig
+
+    with pytest.raises(InputError, match=r"--env\.view"):
+        make_env(CanonEnvConfig())
+    theirs = make_env(CanonEnvConfig("CanonLift-OOD2", view="rgb", options={"image_size": 32}))["CanonLift-OOD2"][0]
+    ours, done = make("CanonLift-OOD2", view="rgb", image_size=32), False
+    seen, observation = theirs.reset(seed=[5])[0], ours.reset(seed=5)[0]
+    assert (theirs.call("task_description"), theirs.call("_max_episode_steps")) == (("lift the cube",), (200,))
+    while not done:
+        assert np.array_equal(seen["observation.state"][0], observation["state"])
+        assert all(np.array_equal(seen[f"observation.images.{c}"][0], observation[f"{c}_image"]) for c in CAMERAS)
+        action = ours.unwrapped.expert_action()
+        observation, (seen, _, (done,), _, info) = ours.step(action)[0], theirs.step(action[None])
+    assert info["is_success"][0]
+    theirs.close()
+
+
+def test_lerobot_gets_each_episodes_instruction_and_a_longer_time_limit(make):
+    from lerobot.envs import make_env
+
+    from canon_gym.lerobot_env.config import CanonEnvConfig
+
+    options = {"image_size": 16, "max_episode_steps": 82}
+    theirs = make_env(CanonEnvConfig("CanonChoose-ID", view="rgb", options=options))["CanonChoose-ID"][0]
+    ours, said = make("CanonChoose-ID", view="rgb", image_size=16), set()
+    for seed in range(4):
+        theirs.reset(seed=[seed])
+        said.add(instruction := ours.reset(seed=seed)[1]["instruction"])
+        assert theirs.call("task_description") == (instruction,)
+    assert len(said) > 1
+    still = ours.unwrapped.from_delta(np.zeros(7))[None]
+    assert [theirs.step(still)[3][0] for _ in range(82)].index(True) == 81
+    theirs.close()
+
+
+def run_lerobot(command, folder, *flags):
+    plugin = ["--env.discover_packages_path=canon_gym.lerobot_env", "--env.type=canon_gym", "--env.view=l0"]
+    words = [sys.executable, "-m", f"lerobot.scripts.lerobot_{command}", *plugin, "--policy.device=cpu", *flags]
+    offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(folder / "arrow")}
+    done = subprocess.run(words, cwd=folder, env=os.environ | offline, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+TINY_ACT = [
+    "--policy.type=act", "--policy.pretrained_backbone_weights=null", "--policy.dim_model=16",
+    "--policy.dim_feedforward=16", "--policy.chunk_size=4", "--policy.n_action_steps=4", "--policy.push_to_hub=false",
+]  # fmt: skip
+
+
+@pytest.mark.slow
+def test_lerobots_commands_train_on_our_export_and_step_our_envs(tmp_path):
+    cli("collect", "CanonLift-ID", "--episodes", 1, "--out", "raw.hdf5", cwd=tmp_path)
+    cli("convert", "raw.hdf5", "--view", "l0", "--out", "l0.hdf5", cwd=tmp_path)
+    cli("lerobot", "export", "l0.hdf5", "--out", "export", cwd=tmp_path)
+    assert "Wrote 1 " in cli("lerobot", "import", "export", "--out", "back.hdf5", cwd=tmp_path).stdout
+    data = ["--dataset.repo_id=local/lift", "--dataset.root=export", "--steps=1", "--batch_size=2", "--num_workers=0"]
+    run_lerobot("train", tmp_path, *TINY_ACT, *data, "--trackio.enable=false", "--output_dir=trained")
+    policy, run = (
+        "--policy.path=trained/checkpoints/last/pretrained_model",
+        ["--eval.n_episodes=2", "--eval.batch_size=2"],
+    )
+    options = '--env.options={"max_episode_steps": 3, "reward": "dense"}'
+    run_lerobot("eval", tmp_path, policy, "--env.task=CanonLift-OOD2", options, *run, "--output_dir=run")
+    overall = json.loads((tmp_path / "run" / "eval_info.json").read_text())["overall"]
+    assert overall["n_episodes"] == 2
+    assert -3 < overall["avg_sum_reward"] < -2  # Three steps, each of which costs nearly 1.

@@ -1,0 +1,177 @@
+"""The evaluator's numbers, on the real simulator."""
+
+import time
+from contextlib import closing
+
+import numpy as np
+import psutil
+import pytest
+
+from canon_gym import evaluate
+from canon_gym.errors import InputError
+from canon_gym.evaluation.plan import Plan, Request
+from canon_gym.evaluation.rollout import job_for
+from canon_gym.evaluation.run import EpisodeErrors
+from canon_gym.evaluation.workers import Workers
+from canon_gym.ood_variants import Recolor
+from canon_gym.perception.prompts import NothingFound
+from canon_gym.policies.load import load_policy
+from canon_gym.policies.policy import Policy, StepContext
+from tests import sample_policies
+from tests.support import DEVELOPMENT_SEED, lines_of
+from tests.wrappers.test_wrappers import Tracker
+
+QUICK = {"episodes": 4, "max_steps": 6, "num_envs": 3}
+
+
+class Recorder(Policy):
+    """Keeps what it is shown."""
+
+    def __init__(self, chunk=3, **fields):
+        super().__init__(**fields)
+        self.chunk, self.seen, self.batches = chunk, [], []
+
+    def predict(self, batch, contexts):
+        self.batches.append(len(contexts))
+        self.seen += [(turn, {key: rows[row] for key, rows in batch.items()}) for row, turn in enumerate(contexts)]
+        return np.zeros((len(contexts), self.chunk, 7))
+
+
+def test_it_agrees_with_a_plain_loop_at_any_num_envs(make):
+    env, policy, by_hand = make("CanonLift-OOD2"), load_policy("bundled:fmp-l0", "CanonLift"), []
+    for seed in range(DEVELOPMENT_SEED, DEVELOPMENT_SEED + 5):
+        (observation, first), queue = env.reset(seed=seed), []
+        for step in range(200):
+            batch = {key: values[None] for key, values in observation.items()}
+            queue = queue or list(policy.predict(batch, [StepContext(0, seed, step, "")])[0])
+            observation, _, success, _, _ = env.step(queue.pop(0))
+            if success:
+                break
+        by_hand.append((seed, first["init_hash"], success, step + 1))
+    for num_envs in (1, 3, 8):
+        results = evaluate("CanonLift-OOD2", "bundled:fmp-l0", episodes=5, seed=DEVELOPMENT_SEED, num_envs=num_envs)
+        assert [(e["seed"], e["init_hash"], e["success"], e["steps"]) for e in results.episodes] == by_hand
+        assert all(e["stage"] == "done" and min(e["iou_robot"], e["iou_target"]) > 0.9 for e in results.episodes)
+    assert not [child for child in psutil.Process().children() if "evaluation.worker" in " ".join(child.cmdline())]
+
+
+@pytest.mark.once
+def test_cells_are_paired_and_only_needed_frames_are_drawn(monkeypatch):
+    drawn, receive = [], Workers.receive
+
+    def spy(self):
+        reports, losses = receive(self)
+        drawn.extend((each.steps, *sight.frame) for each in reports.values() for sight in each.sights if sight.frame)
+        return reports, losses
+
+    monkeypatch.setattr(Workers, "receive", spy)
+    sighted, blind = Recorder(inputs={"view": "rgb"}), Recorder(blind=True)
+    policies = {"sighted": sighted, "blind": blind, "expert": "expert"}
+    results = evaluate("CanonLift", policies, variants={"purple": [Recolor("table", "purple")]}, **QUICK)
+    assert len(results.episodes) == 3 * 5 * 4
+    assert len({(e["seed"], e["init_hash"]) for e in results.episodes}) == 4
+    assert sorted(drawn) == [(0, "image")] * 20 + [(3, "image")] * 20
+    assert len({seen["agentview_image"].tobytes() for turn, seen in sighted.seen if turn[1:3] == (0, 0)}) == 5
+    assert {key for _, seen in blind.seen for key in seen} == {"state"}
+    assert {(e["policy"], e["oracle"]) for e in results.episodes} == {
+        ("sighted", False),
+        ("blind", False),
+        ("expert", True),
+    }
+    assert {e["env_id"] for e in results.episodes if e["variant"] == "purple"} == {"CanonLift-ID"}
+
+
+@pytest.mark.once
+def test_a_tracker_sees_every_frame_of_its_own_episode():
+    policy = Recorder()
+    evaluate("CanonLift-ID", policy, masks=Tracker(), **QUICK)
+    ages = [(turn.step, int((seen["agentview_image"][..., 0] == 255).sum())) for turn, seen in policy.seen]
+    assert sorted(ages) == [(0, 1)] * 4 + [(3, 4)] * 4
+
+
+@pytest.mark.once
+def test_a_users_memory_and_noise_belong_to_the_episode():
+    def watched(observation):
+        states.append(observation["state"].tobytes())
+        return sample_policies.noisy()(observation)
+
+    runs, before = [], np.random.get_state()[1].copy()  # noqa: NPY002
+    for num_envs in (1, 3):
+        states = []
+        policies = [watched, "tests.sample_policies:Counter", sample_policies.Counter()]
+        results = evaluate("CanonLift-ID", policies, masks="sim", **QUICK | {"num_envs": num_envs})
+        assert results.summary["errors"] == 0
+        runs.append(sorted(states))
+    assert runs[0] == runs[1]
+    assert len(set(runs[0])) == 4 * 3
+    assert np.array_equal(before, np.random.get_state()[1])  # noqa: NPY002
+
+
+@pytest.mark.once
+def test_a_crashed_or_hung_worker_is_replaced_and_its_episode_retried(tmp_path):
+    variants = {how: [sample_policies.Sabotage(how, str(tmp_path / how))] for how in ("crash", "hang")}
+    results = evaluate("CanonLift-ID", "expert", episodes=2, num_envs=1, variants=variants, timeout=3)
+    assert {path.name for path in tmp_path.iterdir()} == {"crash", "hang"}
+    assert [e["success"] for e in results.episodes] == [True] * 6
+    assert len({(e["seed"], e["init_hash"], e["steps"]) for e in results.episodes}) == 2
+
+
+@pytest.mark.once
+def test_a_slow_policy_is_not_taken_for_a_hung_worker(monkeypatch):
+    plan = Plan(Request(("CanonLift-ID",), {"idle": Recorder(blind=True)}, 2, 0, {}, {}, None, "cpu", 60))
+    with closing(Workers(count=1, slots=2, timeout=60)) as workers:
+        workers.send(0, job_for(plan, next(plan.episodes())))
+        while workers._inbox.empty():
+            time.sleep(0.05)
+        now = time.monotonic
+        monkeypatch.setattr(time, "monotonic", lambda: now() + 100)  # A policy thinks, and the reply waits unread.
+        workers.send(1, job_for(plan, next(plan.episodes())))
+        assert workers.receive()[1] == []
+
+
+@pytest.mark.once
+def test_an_episode_that_always_crashes_is_an_error_and_spares_the_rest():
+    with pytest.warns(EpisodeErrors, match="exit status -9.*3 attempts"):
+        results = evaluate("CanonLift-ID", "expert", episodes=1, variants={"bad": [sample_policies.Sabotage("crash")]})
+    assert [(e["variant"], e["success"], bool(e["error"])) for e in results.episodes] == [
+        ("ID", True, False),
+        ("bad", False, True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("policy", "keywords", "message"),
+    [
+        ("bundled:fmp-l2", {}, "Valid: .*fmp-l0"),
+        ("nothing", {}, "Valid: expert, bundled:NAME"),
+        ("tests.sample_policies:missing", {}, "does not load"),
+        ("bundled:fmp-l0", {"view": "rgb"}, "trained with view='l0' and never saw 'rgb'"),
+        ("bundled:fmp-l0", {"image_size": 96}, "never saw 96"),
+        (["expert", "expert"], {}, "same name"),
+        (7, {}, "not a policy"),
+        ("expert", {"episodes": 10**9}, "episodes must be"),
+        ("expert", {"seed": -1}, "seed must be"),
+        ("expert", {"variants": {"OOD1": []}}, "belong to the presets"),
+        ("expert", {"groups": {"a": ["expert"]}}, "two or more"),
+    ],
+)
+def test_a_wrong_request_is_refused_before_anything_is_written(tmp_path, policy, keywords, message):
+    with pytest.raises(InputError, match=message):
+        evaluate("CanonLift", policy, out=tmp_path / "run", **keywords)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_prompt_that_finds_nothing_fails_its_own_episode_and_is_reported(tmp_path):
+    class BlindOnRed:
+        def track(self, images, streams, first):
+            red = [image[-1, 0, 0] > 2 * int(image[-1, 0, 1]) for image in images]
+            if failed := [stream for stream, new, is_red in zip(streams, first, red, strict=True) if new and is_red]:
+                raise NothingFound("It finds no cube.", failed)
+            return np.zeros(images.shape[:3], np.uint8)
+
+    options = {"episodes": 2, "num_envs": 4, "max_steps": 2, "masks": BlindOnRed(), "out": tmp_path}
+    results = evaluate(["CanonLiftBg-ID", "CanonLiftBg-OOD2"], "bundled:fmp-l0", **options)
+    found = {(line["variant"], line["steps"], line["error"], line.get("not_found")) for line in lines_of(tmp_path)}
+    assert found == {("ID", 2, None, None), ("OOD2", 0, None, "It finds no cube.")}
+    assert results.summary["tasks"]["CanonLiftBg"]["policies"]["bundled:fmp-l0"]["cells"]["OOD2"]["rate"] == 0
+    assert "It finds no cube." in (tmp_path / "report.html").read_text()

@@ -1,0 +1,120 @@
+"""Policies over the network, and the plan over Ray. Everything here stays on loopback."""
+
+import re
+import socket
+import subprocess
+import threading
+from contextlib import contextmanager
+
+import numpy as np
+import psutil
+import pytest
+from websockets.sync.server import serve
+
+from canon_gym import evaluate
+from canon_gym.evaluation.run import EpisodeErrors
+from canon_gym.policies import wire
+from canon_gym.policies.load import load_policy
+from canon_gym.policies.policy import StepContext
+from tests.support import COMMAND, DEVELOPMENT_SEED, lines_of, on_ray
+
+pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+
+SETTINGS = {"episodes": 3, "seed": DEVELOPMENT_SEED}
+BATCH, TURNS = {"state": np.zeros((1, 8), np.float32)}, [StepContext(0, 5, 8, "lift the cube")]
+
+
+def outcomes(records):
+    return sorted((r["variant"], r["seed"], r["init_hash"], r["success"], r["steps"]) for r in records)
+
+
+@pytest.fixture(scope="module")
+def local():
+    return outcomes(evaluate("CanonLift", "bundled:fmp-l0", **SETTINGS).episodes)
+
+
+@pytest.fixture(scope="module")
+def served():
+    words = ["serve", "CanonLift", "--policy", "bundled:fmp-l0", "--port", "0"]
+    with psutil.Popen([*COMMAND, *words], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = re.search(r"ws://[\d.:]+\d", server.stdout.readline()).group()
+            assert {connection.laddr.ip for connection in server.net_connections()} == {"127.0.0.1"}
+            yield address
+        finally:
+            server.kill()
+
+
+@contextmanager
+def strangers_server(answer):
+    """Speaks as openpi's server does, with openpi's own codec."""
+    from openpi_client import msgpack_numpy
+
+    def talk(connection):
+        connection.send(msgpack_numpy.packb({}))
+        for message in connection:
+            reply = answer(msgpack_numpy.unpackb(message))
+            if reply is not None:
+                connection.send(reply if isinstance(reply, str) else msgpack_numpy.packb(reply))
+            if isinstance(reply, str):
+                return
+
+    with serve(talk, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server, f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
+
+
+def test_openpis_client_gets_the_local_policys_actions(served, make):
+    from openpi_client.websocket_client_policy import WebsocketClientPolicy
+
+    client, (observation, _) = WebsocketClientPolicy(served), make().reset(seed=0)
+    assert client.get_server_metadata()["canon_gym"]["inputs"]["view"] == "l0"
+    batch = {key: values[None] for key, values in observation.items()}
+    wanted = load_policy("bundled:fmp-l0", "CanonLift").predict(batch, TURNS)[0]
+    assert np.array_equal(client.infer({**observation, "seed": 5, "step": np.int64(8)})["actions"], wanted)
+    assert client.infer(observation)["actions"].shape == (8, 7)
+    with pytest.raises(RuntimeError, match="reads agentview_image"):
+        client.infer({"state": observation["state"]})
+
+
+def test_a_served_policy_scores_as_it_does_locally(served, local):
+    results = evaluate("CanonLift", served, **SETTINGS)
+    assert outcomes(results.episodes) == local
+    setup = results.summary["tasks"]["CanonLift"]["policies"][served]["setup"]
+    assert setup["sha256"] == load_policy("bundled:fmp-l0", "CanonLift").about["sha256"]
+
+
+def test_a_strangers_server_gets_one_episode_at_a_time_and_may_fail():
+    requests, replies = [], iter(["Traceback\nValueError: no", {"action": 1}, {"actions": np.ones((4, 7))}, None])
+    with strangers_server(lambda request: requests.append(request) or next(replies)) as (_, address):
+        policy = load_policy(address, timeout=1)
+        failed, unnamed, good, silent, after = (policy.predict(BATCH, TURNS)[0] for _ in range(5))
+    assert policy.max_slots == 1
+    assert (requests[0]["prompt"], requests[0]["state"].shape) == ("lift the cube", (8,))
+    assert "ValueError: no" in str(failed)
+    assert 'lacks "actions"' in str(unnamed)
+    assert good.shape == (4, 7)
+    assert "--timeout" in str(silent)
+    assert after is silent
+    assert len(requests) == 4, "a silent server is not waited for again"
+
+
+def test_a_dead_server_is_a_recorded_error():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        with pytest.warns(EpisodeErrors, match="No answer from"):
+            results = evaluate("CanonLift-ID", f"ws://127.0.0.1:{reserved.getsockname()[1]}", view="rgb", episodes=3)
+    assert results.summary["errors"] == 3
+
+
+def test_objects_never_travel():
+    with pytest.raises(ValueError, match="Only arrays of numbers"):
+        wire.pack(np.array([object()]))
+    with pytest.raises(ValueError, match="Only arrays of numbers"):
+        wire.unpack(wire.pack({b"__ndarray__": True, b"data": bytes(8), b"dtype": "O", b"shape": [1]}))
+
+
+def test_ray_plays_the_same_plan(local, tmp_path):
+    words = f"eval CanonLift --policy bundled:fmp-l0 --episodes 3 --seed {DEVELOPMENT_SEED} --num-envs 3 --videos 0"
+    on_ray(f"{words} --out run", tmp_path)
+    assert outcomes(lines_of(tmp_path / "run")) == local

@@ -54,6 +54,10 @@ benchmarks: .venv312/.benchmarks
 	scripts/lavapipe.sh
 	touch $@
 
+.venv-libero/.test: .venv/.test constraints/libero.txt
+	CONSTRAINTS=constraints/libero.txt scripts/environment.sh .venv-libero 3.11 ".[dev,ycb]"
+	touch $@
+
 .venv312/.benchmarks: .venv312/.test
 	scripts/environment.sh .venv312 3.12 ".[benchmarks]"
 	touch $@

@@ -7,7 +7,7 @@ from canon_gym.envs.task_env import TaskEnv
 
 if __name__ == "__main__":
     options = arguments(__doc__, episodes=100)
-    env, rng, rows = TaskEnv(options.task, channels=()), np.random.default_rng(0), []
+    env, rng, rows = TaskEnv(options.task), np.random.default_rng(0), []
     space = env.action_space
     for name, policy in [
         ("random", lambda: rng.uniform(space.low, space.high)),

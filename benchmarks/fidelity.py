@@ -4,6 +4,7 @@ import numpy as np
 from common import arguments, machine, print_table
 from scipy.ndimage import maximum_filter, minimum_filter
 
+from canon_gym.config import EnvConfig
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.frames import Label, stack
 
@@ -12,7 +13,7 @@ EVERY = 3
 
 def frame_pairs(task, size, frames):
     """Episodes take turns: the expert, then random actions. Variants change every second episode."""
-    fast, native = (TaskEnv(task, channels=(), renderer=name, image_size=size) for name in ("fast", "native"))
+    fast, native = (TaskEnv(task, EnvConfig(renderer=name, image_size=size)) for name in ("fast", "native"))
     rng, presets = np.random.default_rng(0), list(task.presets.values())
     for index in range(frames):
         episode, step = divmod(index, 12)

@@ -23,7 +23,7 @@ class Episode:
     """The expert's actions from seed 0, short of success, with the state before each and the physics floor."""
 
     def __init__(self, task):
-        self.task, self.env, self.actions, self.states = task, TaskEnv(task, channels=()), [], []
+        self.task, self.env, self.actions, self.states = task, TaskEnv(task), [], []
         simulator, costs = self.env.simulator, []
         substeps = int(1 / simulator.control_rate / simulator.model.opt.timestep)
         self.env.reset(seed=0)

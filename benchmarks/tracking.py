@@ -22,7 +22,7 @@ SHIFTS = [Recolor("target", (0.8, 0.4, 0.9)), Recolor("table", (0.5, 0.35, 0.15)
 
 
 def episode(task, every, seed=10**6 + 1):
-    env, frames, done = TaskEnv(task, channels=()), [], False
+    env, frames, done = TaskEnv(task), [], False
     env.reset(seed=seed, options={"shifts": SHIFTS})
     while not done:
         frames.append(env.capture(["image", "labels"]))

@@ -3,27 +3,28 @@
 import os
 import pkgutil
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
+from canon_gym.config import EnvConfig
 from canon_gym.envs.task import Task
-from canon_gym.envs.task_env import TaskEnv, camera_names
+from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.envs.vector import ThreadedVectorEnv
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.ood_variants import Shift, as_shifts, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer, channels_read
-from canon_gym.views import Palette
 from canon_gym.wrappers import AppearanceShift, Canonicalize, VectorCanonicalize
 
 MAX_ENVS = 256
 
 
-class _Recipe:
-    """The keywords of `gym.make`, sorted between the simulator, the shifts and the view."""
+class _Builder:
+    """Stacks the simulator, the shifts and the view that the keywords of `gym.make` ask for."""
 
     def __init__(
         self,
@@ -32,52 +33,47 @@ class _Recipe:
         batched: bool = False,
         /,
         *,
-        view: str = "l0",
-        masks: Any = "learned",
-        depth: Any = "learned",
-        prompts: Any = None,
-        palette: Palette | None = None,
         device: str = "cpu",
         shifts: Shift | Iterable[Shift] | None = None,
         ycb_dir: str | os.PathLike | None = None,
-        cameras: str | Sequence[str] | None = None,
-        **options: Any,
+        render_mode: str | None = None,
+        **keywords: Any,
     ) -> None:
-        self._task = _task_of(task)
-        presets = self._task.presets
-        self._shifts = with_scans(presets[variant] + as_shifts(shifts), ycb_dir, beside=presets["OOD1"])
-        self._options = {"cameras": camera_names(self._task, cameras), **options}
+        self._task = task = _task_of(task)
+        self.config = config = task.resolve(EnvConfig.from_keywords(keywords))
+        self._shifts = with_scans(task.presets[variant] + as_shifts(shifts), ycb_dir, beside=task.presets["OOD1"])
+        self._new_env = partial(TaskEnv, task, config.for_simulator(), render_mode=render_mode)
         # Built first, so that a camera that does not exist is told from one that the segmenter never saw.
-        self._first: TaskEnv | None = None if batched else TaskEnv(self._task, **self._options)
-        seeing = {"view": view, "masks": masks, "depth": depth, "palette": palette, "prompts": prompts}
-        self._reads = channels_read(**seeing)
-        self.view: dict[str, Any] = {**seeing, "device": device}
+        self._first = None if batched else self._new_env()
+        self.perception = {name: getattr(config, name) for name in ("view", "masks", "depth", "palette", "prompts")}
+        self._reads, self.device, self._render_mode = channels_read(**self.perception), device, render_mode
 
     def canonicalizer(self) -> Canonicalizer:
-        return Canonicalizer(**self.view, cameras=self._options["cameras"], task=self._task)
+        return Canonicalizer.from_config(self.config, self._task, self.device)
 
     def shifted_env(self) -> gym.Env:
-        env, self._first = self._first or TaskEnv(self._task, **self._options), None
+        env, self._first = self._first or self._new_env(), None
         return _shifted(env, self._reads, self._shifts)
 
     def vector_env(self, num_envs: int, max_episode_steps: int, autoreset_mode: AutoresetMode | str) -> VectorEnv:
-        task, options, reads, shifts = self._task, self._options, self._reads, self._shifts
+        task, new_env, reads, shifts = self._task, self._new_env, self._reads, self._shifts
 
         def limited(env: gym.Env) -> gym.Env:
             return TimeLimit(OrderEnforcing(env), max_episode_steps)
 
         if task.exclusive:
             # This maker is sent to other processes, so it must not hold the perception models.
-            makers = [lambda: limited(_shifted(TaskEnv(task, **options), reads, shifts))] * num_envs
+            makers = [lambda: limited(_shifted(new_env(), reads, shifts))] * num_envs
             return AsyncVectorEnv(makers, context="spawn", autoreset_mode=autoreset_mode)
         return ThreadedVectorEnv([lambda: limited(self.shifted_env())] * num_envs, autoreset_mode, task.threads)
 
     def batch(self, name: str, num_envs: int, max_episode_steps: int) -> VectorEnv:
         canonicalizer = self.canonicalizer()
-        view = {"canonicalizer": canonicalizer, "reads": canonicalizer.reads, "colours": canonicalizer.view.channels}
         return pkgutil.resolve_name(name)(
-            self._task, num_envs, self._shifts, **view, max_episode_steps=max_episode_steps, **self._options
-        )
+            self._task, num_envs, self._shifts, canonicalizer, reads=canonicalizer.reads,
+            colours=canonicalizer.view.channels, config=self.config, max_episode_steps=max_episode_steps,
+            render_mode=self._render_mode,
+        )  # fmt: skip
 
 
 def _task_of(task: str | Task) -> Task:
@@ -90,9 +86,9 @@ def _shifted(env: TaskEnv, channels: Sequence[str], shifts: tuple[Shift, ...]) -
 
 
 def make_env(task: str | Task, variant: str, **keywords: Any) -> gym.Env:
-    recipe = _Recipe(task, variant, **keywords)
-    env = recipe.shifted_env()
-    return env if recipe.view["view"] == "rgb" else Canonicalize(env, **recipe.view)
+    builder = _Builder(task, variant, **keywords)
+    env = builder.shifted_env()
+    return env if builder.config.view == "rgb" else Canonicalize(env, **builder.perception, device=builder.device)
 
 
 make_env.metadata = TaskEnv.metadata  # type: ignore[attr-defined]  # gym.make reads the render modes here.
@@ -117,7 +113,7 @@ def make_vector_env(
             )
         if AutoresetMode(autoreset_mode) != AutoresetMode.NEXT_STEP:
             raise InputError('A GPU batch resets on the next step. For another autoreset_mode, use backend="cpu".')
-        return _Recipe(task, variant, True, **{"device": "cuda", **keywords}).batch(batch, num_envs, max_episode_steps)
-    recipe = _Recipe(task, variant, **keywords)
-    canonicalizer, envs = recipe.canonicalizer(), recipe.vector_env(num_envs, max_episode_steps, autoreset_mode)
-    return envs if recipe.view["view"] == "rgb" else VectorCanonicalize(envs, canonicalizer)
+        return _Builder(task, variant, True, **{"device": "cuda", **keywords}).batch(batch, num_envs, max_episode_steps)
+    builder = _Builder(task, variant, **keywords)
+    canonicalizer, envs = builder.canonicalizer(), builder.vector_env(num_envs, max_episode_steps, autoreset_mode)
+    return envs if builder.config.view == "rgb" else VectorCanonicalize(envs, canonicalizer)

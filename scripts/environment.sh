@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: environment.sh FOLDER PYTHON_VERSION PROJECT [PACKAGE...]
-# Make a virtual environment, and install the project into it at the tested versions.
+# Make a virtual environment, and install the project into it at the tested versions:
+# those in $CONSTRAINTS, by default constraints/pythonVERSION.txt.
 set -euo pipefail
 folder=$1 version=$2 project=$3
 shift 3
@@ -26,4 +27,4 @@ interpreter() {
 
 echo "Setting up $folder (Python $version). The first time, torch makes this a download of several GB."
 [ -x "$folder/bin/python" ] || $uv venv --quiet --python "$(interpreter)" "$folder"
-$uv pip install --quiet --python "$folder" --constraint "constraints/python$version.txt" --editable "$project" "$@"
+$uv pip install --quiet --python "$folder" --constraint "${CONSTRAINTS:-constraints/python$version.txt}" --editable "$project" "$@"

@@ -11,10 +11,10 @@ import torch
 from torch.nn import functional as F
 
 from canon_gym.adaptation.data import identity, refuse_presets
+from canon_gym.config import IMAGE_SIZE
 from canon_gym.datasets.canonicalize import perceived
 from canon_gym.datasets.video import open_video_dataset
 from canon_gym.datasets.video.dataset import VideoDataset, VideoEpisode
-from canon_gym.envs.task_env import IMAGE_SIZE
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
 from canon_gym.files import refuse_existing

@@ -10,13 +10,14 @@ from canon_gym.envs.tasks import TASKS
 
 _PROBE = """
 import sys
+from canon_gym.config import EnvConfig
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import CanonError
 
 task = TASKS[sys.argv[1]]
 try:
-    env = TaskEnv(task, channels=("image", "labels", "depth"), renderer=sys.argv[2])
+    env = TaskEnv(task, EnvConfig(renderer=sys.argv[2]), ("image", "labels", "depth"))
     env.reset(seed=0)
     env.step(env.expert_action())
     env.close()

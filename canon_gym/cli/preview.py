@@ -24,6 +24,7 @@ def preview(
     factors: Annotated[bool, Option("--factors", help="Draw every factor at three severities instead.")] = False,
 ) -> None:
     """Draw a contact sheet of variants by views."""
+    from canon_gym.config import EnvConfig
     from canon_gym.envs.task_env import TaskEnv
     from canon_gym.evaluation.contact_sheet import contact_sheet, factor_sheet
     from canon_gym.files import refuse_existing, staged
@@ -34,7 +35,7 @@ def preview(
     if out.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--out must end in .png or .jpg, unlike {out}.")
     refuse_existing(out)
-    with closing(TaskEnv(found, channels=(), cameras=cameras or None, image_size=image_size, renderer=renderer)) as env:
+    with closing(TaskEnv(found, EnvConfig(cameras=cameras or None, image_size=image_size, renderer=renderer))) as env:
         if factors:
             sheet = factor_sheet(env, seed)
         else:

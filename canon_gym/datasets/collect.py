@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from canon_gym.config import EnvConfig, ImageSize
 from canon_gym.datasets import robomimic, rows
 from canon_gym.datasets.robomimic import Demonstration
 from canon_gym.envs.pool import map_episodes
-from canon_gym.envs.task_env import IMAGE_SIZE, TaskEnv
+from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import CanonError, InputError, whole_number
 from canon_gym.files import refuse_existing
@@ -34,7 +36,7 @@ def collect(
     seed: int = 0,
     noise: float = NOISE,
     cameras: Sequence[str] | None = None,
-    image_size: int = IMAGE_SIZE,
+    image_size: ImageSize | None = None,
     renderer: str | None = None,
     stored: Path | None = None,
     shifts: Shift | Iterable[Shift] | None = None,
@@ -57,9 +59,10 @@ def collect(
     refuse_existing(out)
     appearance, noise, written, failed = task.presets[variants[0]] + as_shifts(shifts), 0 if stored else noise, 0, 0
 
-    def make() -> TaskEnv:
-        optics: dict[str, Any] = {"cameras": cameras, "image_size": image_size, "renderer": renderer}
-        return TaskEnv(task, channels=rows.CHANNELS, controller=controller, proprio="robomimic", **optics)
+    config = EnvConfig(
+        cameras=cameras, image_size=image_size, renderer=renderer, controller=controller, proprio="robomimic"
+    )
+    make = partial(TaskEnv, task, config, rows.CHANNELS)
 
     def play(env: TaskEnv, index: int) -> Demonstration | None:
         scene = training_seed(seed, index)

@@ -3,16 +3,18 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from canon_gym.config import EnvConfig, ImageSize
 from canon_gym.datasets import robomimic, rows
 from canon_gym.datasets.origin import open_origin
 from canon_gym.datasets.robomimic import Demonstration
 from canon_gym.envs.pool import map_episodes
-from canon_gym.envs.task_env import IMAGE_SIZE, TaskEnv
+from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
 from canon_gym.files import refuse_existing
@@ -34,7 +36,7 @@ def convert(
     prompts: Any = None,
     shifts: Shift | Iterable[Shift] | None = None,
     cameras: Sequence[str] | None = None,
-    image_size: int | None = None,
+    image_size: ImageSize | None = None,
     renderer: str | None = None,
     controller: Mapping[str, Any] | None = None,
     device: str = "cpu",
@@ -57,12 +59,9 @@ def convert(
     if len(variants) > 1 or task.scene != recorded.scene:
         raise InputError(f"{data} is drawn in one variant of its own scene, such as {origin.env_id}; not {env_id}.")
     appearance = task.presets[variants[0]] + as_shifts(shifts)
-    chosen = {"cameras": cameras, "image_size": image_size, "renderer": renderer}
-    kept = {"image_size": IMAGE_SIZE, **origin.about}
-    optics: dict[str, Any] = {key: kept.get(key) if value is None else value for key, value in chosen.items()}
-
-    def make(channels: Sequence[str] = ()) -> TaskEnv:
-        return TaskEnv(task, channels=channels, controller=origin.controller, proprio="robomimic", **optics)
+    chosen: dict[str, Any] = {"cameras": cameras, "image_size": image_size, "renderer": renderer}
+    chosen = {key: origin.about.get(key) if value is None else value for key, value in chosen.items()}
+    make = partial(TaskEnv, task, EnvConfig(**chosen, controller=origin.controller, proprio="robomimic"))
 
     with closing(make()) as env:
         env_args, about = env.simulator.dataset_arguments(), rows.about(env, env_id, appearance) | {"source": data.name}
@@ -117,7 +116,7 @@ def _redraw(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift,
     if fitting < len(actions) / 2:
         raise InputError(
             f"Its actions, such as {actions[0].round(2).tolist()}, do not fit its controller, "
-            f"{env.controller or 'the default'}. Give the right one as controller: absolute poses under "
+            f"{env.config.controller or 'the default'}. Give the right one as controller: absolute poses under "
             'robosuite 1.4 are {"control_delta": false}.'
         )
     # A step's outcome is the next state. No state follows the last action, so that one is played.

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from canon_gym.config import IMAGE_SIZES, EnvConfig
 from canon_gym.datasets import robomimic, rows
 from canon_gym.datasets.robomimic import Dataset, Demonstration
 from canon_gym.envs.phrase import PHRASE_MARK
-from canon_gym.envs.task_env import IMAGE_SIZES, TaskEnv
+from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import CanonError, InputError, one_of, require, whole_number
 from canon_gym.files import refuse_existing, staged, write_text
@@ -38,7 +39,7 @@ def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *,
     keys = {IMAGES + camera: f"obs/{camera}_image" for camera in about["cameras"]} | {STATE: "obs/state"}
     keys |= {ACTION: "expert_actions", PLAYED: "actions"} if source.has("expert_actions") else {ACTION: "actions"}
     keys |= {theirs: ours for theirs, ours in _OUTCOMES.items() if source.has(ours)}
-    with closing(TaskEnv(task, channels=(), controller=about.get("controller"))) as env:
+    with closing(TaskEnv(task, EnvConfig(controller=about.get("controller")))) as env:
         robots = task.own["robots"] if task.own else [getattr(env.simulator, "robot", "Panda")]
         robot, state = "+".join(robots).lower(), _state_names(env.simulator.state_size)
         fps, size, action = env.simulator.control_rate, about["image_size"], env.action_space.shape
@@ -131,7 +132,7 @@ def _describe(
     state, action = (first[one_of("feature", key, source.features)].numpy() for key in (STATE, ACTION))
     if state.shape != (len(STATE_NAMES),) or abs(np.linalg.norm(state[3:7]) - 1) > 1e-3:
         raise InputError(f"{STATE} of {folder} starts as {state.tolist()}, and ours is {', '.join(STATE_NAMES)}.")
-    with closing(TaskEnv(task, channels=(), cameras=list(cameras), image_size=size, controller=controller)) as env:
+    with closing(TaskEnv(task, EnvConfig(cameras=list(cameras), image_size=size, controller=controller))) as env:
         env.reset(seed=0)
         rate, robosuite = env.simulator.control_rate, env.robosuite
         fits = action.shape == env.action_space.shape and (not robosuite or robosuite.controller.fits(action))

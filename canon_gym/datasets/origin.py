@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from canon_gym.config import EnvConfig
 from canon_gym.datasets.recorder import Recording
 from canon_gym.datasets.robomimic import Demonstration, RobomimicFile
 from canon_gym.envs.robosuite.control import read_control
 from canon_gym.envs.robosuite.tasks import ENV_NAMES
-from canon_gym.envs.task_env import controller_changes
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
 
@@ -53,7 +53,9 @@ def open_origin(path: Path, controller: Mapping[str, Any] | None = None) -> Orig
     for split, names in file.splits.items():
         if missing := sorted(set(names) - set(file.names)):
             raise InputError(f"mask/{split} of {path} lists {missing[0]}, which the file lacks. Mend or delete it.")
-    settings = controller_changes(lookup(env_id)[0], recorded if controller is None else controller)
+    settings = (
+        lookup(env_id)[0].resolve(EnvConfig(controller=recorded if controller is None else controller)).controller
+    )
     demonstrations = file.demonstrations(["states", "actions", *filter(file.has, KEPT)])
     return Origin(env_id, settings, file.names, demonstrations, file.splits, file.about)
 

@@ -24,12 +24,5 @@ def attributes(env: TaskEnv) -> dict[str, str]:
 
 
 def about(env: TaskEnv, env_id: str, shifts: Iterable[Shift]) -> dict[str, Any]:
-    return {
-        "env_id": env_id,
-        "shifts": [describe(shift) for shift in shifts],
-        "cameras": env.cameras,
-        "image_size": env.image_size,
-        "renderer": env.renderer,
-        "versions": env.task.versions(),
-        **({"controller": env.controller} if env.controller else {}),
-    }
+    setup = {name: value for name, value in env.config.simulator_record().items() if name != "proprio"}
+    return {"env_id": env_id, "shifts": [describe(shift) for shift in shifts], **setup, "versions": env.task.versions()}

@@ -47,8 +47,8 @@ class Simulator(Protocol):
     def step(self, action: np.ndarray) -> bool:
         """Act, and say whether the task is now done."""
 
-    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
-        """Fresh arrays, each (cameras, size, size, ...)."""
+    def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
+        """Fresh arrays, each (cameras, H, W, ...)."""
 
     def state(self) -> np.ndarray:
         """What the robot knows of itself, float32: position, quaternion (xyzw) and gripper opening."""

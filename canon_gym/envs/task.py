@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from canon_gym.envs.robosuite.control import Control
-from canon_gym.errors import InputError
+from canon_gym.config import IMAGE_SIZE, EnvConfig
+from canon_gym.envs.robosuite.control import Control, read_control
+from canon_gym.errors import InputError, one_of
 from canon_gym.ood_variants import CameraPose, Clutter, Distractors, Factor, Recolor, Shift
 
 
@@ -73,6 +74,18 @@ class Task:
                     f"{name} moves no camera that the robot carries, so it would not show in {', '.join(cameras)}. "
                     f"Leave it out, or add {fixed}."
                 )
+
+    def resolve(self, config: EnvConfig) -> EnvConfig:
+        """`config` with this task's defaults filled in. Its controller keeps only what is not the default."""
+        if config.controller and not self.in_robosuite:
+            raise InputError(f"{self.name} is not a built-in robosuite task, so it takes no controller settings.")
+        return replace(
+            config,
+            cameras=config.cameras or self.cameras,
+            image_size=config.image_size or IMAGE_SIZE,
+            renderer=one_of("renderer", config.renderer or self.renderers[0], self.renderers),
+            controller=read_control(config.controller, self.control).changes(self.control),
+        )
 
     def env_id(self, variant: str) -> str:
         return f"{self.name}-{variant}"

@@ -3,42 +3,27 @@
 import hashlib
 import pkgutil
 import string
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from canon_gym.config import EnvConfig, ImageSize
 from canon_gym.envs.phrase import PHRASE
 from canon_gym.envs.robosuite.control import read_control
 from canon_gym.envs.simulator import Naming, Replaying, Robosuite, Simulator
 from canon_gym.envs.task import Task
-from canon_gym.errors import InputError, one_of, whole_number
+from canon_gym.errors import InputError, one_of
 from canon_gym.frames import Frame, Label, to_observation
 from canon_gym.ood_variants import apply_shifts, as_shifts
 from canon_gym.seeding import EVALUATION_SEEDS
 
-IMAGE_SIZE = 84
 RENDER_SIZE = 256
-IMAGE_SIZES = (16, 2048)
-PROPRIO = ("state", "robomimic")
+RESET_OPTIONS = ("shifts", "recording", "stored")
 ROBOMIMIC_KEYS = {"robot0_eef_pos": 3, "robot0_eef_quat": 4, "robot0_gripper_qpos": 2}
 """What robomimic's policies read of the robot, and the sizes."""
-
-
-def camera_names(task: Task, cameras: str | Sequence[str] | None) -> tuple[str, ...]:
-    names = task.cameras if cameras is None else (cameras,) if isinstance(cameras, str) else tuple(cameras)
-    if not names or len(set(names)) < len(names):
-        raise InputError(f"cameras must name at least one camera, each once, such as {list(task.cameras)}.")
-    return names
-
-
-def controller_changes(task: Task, controller: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """These settings over the task's own, as far as they differ from robosuite's default or from the task's."""
-    if controller and not task.in_robosuite:
-        raise InputError(f"{task.name} is not a built-in robosuite task, so it takes no controller settings.")
-    return read_control(controller, task.control).changes(task.control)
 
 
 class TaskEnv(gym.Env[Any, np.ndarray]):
@@ -47,37 +32,23 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
     With no channels nothing is drawn until `capture` is called. `reset` takes this episode's shifts as
     `options={"shifts": [...]}`, and a stored demonstration to start from as `options["recording"]` (see
     `Replaying`) or `options["stored"]` (the arguments of `Robosuite.load`).
-    `controller` takes robosuite's settings, and `proprio="robomimic"` adds `ROBOMIMIC_KEYS` to the observations.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
 
     def __init__(
-        self,
-        task: Task,
-        *,
-        channels: Sequence[str] = ("image",),
-        renderer: str | None = None,
-        image_size: int = IMAGE_SIZE,
-        cameras: str | Sequence[str] | None = None,
-        reward: str = "sparse",
-        controller: Mapping[str, Any] | None = None,
-        proprio: str = "state",
-        render_mode: str | None = None,
+        self, task: Task, config: EnvConfig | None = None, channels: Sequence[str] = (), render_mode: str | None = None
     ) -> None:
         self.task, self.instruction, self._phrase = task, task.instruction, task.target
-        self.renderer = one_of("renderer", task.renderers[0] if renderer is None else renderer, task.renderers)
-        self.image_size = whole_number("image_size", image_size, *IMAGE_SIZES)
-        self.cameras = camera_names(task, cameras)
-        self._dense = one_of("reward", reward, ("sparse", "dense")) == "dense"
+        self.config = config = task.resolve((config or EnvConfig()).for_simulator())
+        self.cameras: tuple[str, ...] = config.cameras
         self.render_mode = render_mode and one_of("render_mode", render_mode, self.metadata["render_modes"])
-        self.controller = controller_changes(task, controller)
         build = pkgutil.resolve_name(task.simulator) if isinstance(task.simulator, str) else task.simulator
-        self.simulator: Simulator = build(self.renderer)
+        self.simulator: Simulator = build(config.renderer)
         self.robosuite = self.simulator if isinstance(self.simulator, Robosuite) else None
-        self._robot_keys = ROBOMIMIC_KEYS if one_of("proprio", proprio, PROPRIO) == "robomimic" else {}
-        if self.robosuite and self.controller:
-            self.robosuite.configure(read_control(self.controller))
+        self._robot_keys = ROBOMIMIC_KEYS if "robomimic" in config.proprio else {}
+        if self.robosuite and self.config.controller:
+            self.robosuite.configure(read_control(config.controller))
         for camera in self.cameras:
             one_of("camera", camera, self.simulator.cameras)
         self.metadata = {**self.metadata, "render_fps": self.simulator.control_rate}
@@ -87,11 +58,11 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
 
     def observe(self, channels: Sequence[str]) -> None:
         """Choose the channels that observations hold, before any wrapper reads the space."""
-        self.channels, size, largest = tuple(channels), self.image_size, float(np.finfo(np.float32).max)
+        self.channels, shape, largest = tuple(channels), self.config.image_shape, float(np.finfo(np.float32).max)
         boxes = {
-            "image": lambda: spaces.Box(0, 255, (size, size, 3), np.uint8),
-            "labels": lambda: spaces.Box(0, int(max(Label)), (size, size), np.uint8),
-            "depth": lambda: spaces.Box(0, largest, (size, size), np.float32),
+            "image": lambda: spaces.Box(0, 255, (*shape, 3), np.uint8),
+            "labels": lambda: spaces.Box(0, int(max(Label)), shape, np.uint8),
+            "depth": lambda: spaces.Box(0, largest, shape, np.float32),
             PHRASE: lambda: spaces.Text(200, charset=string.printable),
         }
         entries: dict[str, Any] = {
@@ -108,7 +79,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         if seed is None:
             # An unseeded episode may be trained on, so it never lands on an evaluation seed.
             seed = int(self.np_random.integers(EVALUATION_SEEDS, 2**63))
-        options = options or {}
+        options = {one_of("reset option", name, RESET_OPTIONS): value for name, value in (options or {}).items()}
         self.task.check(shifts := as_shifts(options.get("shifts")), self.cameras)
         if "recording" in options:
             self.replaying().reset_to(options["recording"])
@@ -130,7 +101,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         success = self.simulator.step(checked_action(action, self.action_space))
         self._steps += 1
         # Every step short of success costs, or a policy would be paid to put success off.
-        reward = 1.0 if success else self.simulator.progress() - 1 if self._dense else 0.0
+        reward = 1.0 if success else self.simulator.progress() - 1 if self.config.reward == "dense" else 0.0
         return self.observation(), reward, success, False, {"is_success": success}
 
     def restore(self, state: np.ndarray) -> bool:
@@ -139,10 +110,11 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         self._steps += 1
         return self.robosuite.restore(state)
 
-    def capture(self, channels: Collection[str], cameras: Sequence[str] = (), size: int | None = None) -> Frame:
+    def capture(self, channels: Collection[str], cameras: Sequence[str] = (), size: ImageSize | None = None) -> Frame:
         """Draw these channels now, each (cameras, H, W, ...). The cameras and the size are by default the env's."""
         cameras, drawn = cameras or self.cameras, [channel for channel in channels if channel != PHRASE]
-        frame = self.simulator.capture(cameras, size or self.image_size, drawn) if drawn else {}
+        shape = self.config.image_shape if size is None else (size, size) if isinstance(size, int) else size
+        frame = self.simulator.capture(cameras, shape, drawn) if drawn else {}
         if PHRASE in channels:
             frame[PHRASE] = np.full(len(cameras), self._phrase)
         if "image" in frame and (appearance := self.simulator.scene.appearance).filters:
@@ -163,14 +135,16 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
 
     def from_delta(self, delta: np.ndarray) -> np.ndarray:
         """The action that does, from the present state, what `delta` would under the simulator's default controller."""
-        return self.robosuite.controller.from_default(delta) if self.robosuite and self.controller else delta
+        return self.robosuite.controller.from_default(delta) if self.robosuite and self.config.controller else delta
 
     def render(self) -> Any:
         """The cameras' raw images, side by side."""
         if self.render_mode is None:
             gym.logger.warn('render() returns None without a mode: pass render_mode="rgb_array" to gym.make.')
             return None
-        images = self.capture(["image"], size=max(self.image_size, RENDER_SIZE))["image"]
+        height, width = self.config.image_shape
+        zoom = max(RENDER_SIZE / height, 1)
+        images = self.capture(["image"], size=(round(height * zoom), round(width * zoom)))["image"]
         return np.concatenate(images, axis=1)
 
     def close(self) -> None:

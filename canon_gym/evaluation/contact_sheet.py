@@ -61,7 +61,7 @@ def factor_sheet(env: TaskEnv, seed: int = 0) -> Image.Image:
         for name, kind in FACTORS.items()
         if name not in env.task.lacks
     }
-    actions, raw, size = _approach(env, seed), Canonicalizer("rgb", cameras=env.cameras[:1]), env.image_size
+    actions, raw, size = _approach(env, seed), Canonicalizer("rgb", cameras=env.cameras[:1]), env.config.image_size
     width, height = len(_SEVERITIES) * (size + 1) + 2 * _GAP, size + _HEADING
     sheet = Image.new("RGB", (_ACROSS * width, -(-len(blocks) // _ACROSS) * height), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)

@@ -87,7 +87,7 @@ def _replay(plan: Plan, episode: Episode, actions: np.ndarray) -> tuple[list[Any
     job, canonicalizer = job_for(plan, episode), plan.policy_configs[episode[:2]].canonicalizer
     if canonicalizer.view_name == "rgb":
         canonicalizer = Canonicalizer("l0", "sim", cameras=canonicalizer.cameras)
-    every, zoom = -(-len(actions) // _FRAMES), max(_HEIGHT // job.image_size, 1)
+    every, zoom = -(-len(actions) // _FRAMES), max(_HEIGHT // job.config.image_shape[0], 1)
     frames, success = [], False
     with closing(job.make_env()) as env:
         env.reset(seed=job.seed, options={"shifts": job.shifts})

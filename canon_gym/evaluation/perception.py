@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from canon_gym.config import EnvConfig, ImageSize
 from canon_gym.envs.phrase import PHRASE
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import lookup
@@ -37,7 +38,9 @@ def score_perception(
     seed: int = 0,
     variants: Mapping[str, Shift | Sequence[Shift]] | None = None,
     device: str = "cpu",
-    **optics: Any,
+    cameras: str | Sequence[str] | None = None,
+    image_size: ImageSize | None = None,
+    renderer: str | None = None,
 ) -> dict[str, Any]:
     """The set-up, and under "rows" the scores of each variant: with all cameras pooled, then of each.
 
@@ -45,7 +48,7 @@ def score_perception(
         name: A task for its ID and OOD1-3, or a full id for that one.
         masks, depth, prompts, device: As in `gym.make`. With neither `masks` nor `depth`, both are "learned".
         variants: Further ones, by name.
-        optics: `cameras`, `image_size` and `renderer`, as in `gym.make`.
+        cameras, image_size, renderer: As in `gym.make`.
     """
     task, presets = lookup(name)
     whole_number("episodes", episodes, 1, 10**4)
@@ -57,7 +60,7 @@ def score_perception(
     shifts = {each: task.presets[each] for each in presets} | {k: as_shifts(v) for k, v in (variants or {}).items()}
     if masks is None and depth is None:
         masks = depth = "learned"
-    with closing(TaskEnv(task, channels=(), **optics)) as env:
+    with closing(TaskEnv(task, EnvConfig(cameras=cameras, image_size=image_size, renderer=renderer))) as env:
         choices = [ORACLE if choice is None else choice for choice in (masks, depth)]
         view = "l0" if depth is None else "l1"
         canonicalizer = Canonicalizer(view, *choices, prompts=prompts, cameras=env.cameras, task=task, device=device)
@@ -71,7 +74,7 @@ def score_perception(
             "oracle": prompts == ORACLE
         }
         seen |= {key: None for key, choice in (("masks", masks), ("depth", depth)) if choice is None}
-        setup = {"cameras": env.cameras, "image_size": env.image_size, "renderer": env.renderer, "device": device}
+        setup = env.config.simulator_record() | {"device": device}
     run = {"task": task.name, "episodes": episodes, "seed": seed, "versions": task.versions()}
     return {"format": FORMAT, **run, **seen, **setup, "rows": rows}
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from canon_gym.config import EnvConfig
 from canon_gym.envs.own import no_expert
 from canon_gym.envs.task import Task
-from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES, PROPRIO, camera_names, controller_changes
 from canon_gym.envs.tasks import lookup
-from canon_gym.errors import InputError, one_of, whole_number
+from canon_gym.errors import InputError, whole_number
 from canon_gym.ood_variants import Shift, as_shifts, describe, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.policies.load import is_checkpoint, load_policy
@@ -52,11 +52,7 @@ class PolicyConfig:
     task: Task
     policy: Policy
     canonicalizer: Canonicalizer
-    renderer: str
-    image_size: int
-    controller: dict[str, Any] | None = None
-    """How the controller that it was trained with differs from the default."""
-    proprio: str = "state"
+    env: EnvConfig
 
     @property
     def oracle(self) -> bool:
@@ -66,12 +62,9 @@ class PolicyConfig:
         seen = {**self.canonicalizer.describe(), "oracle": self.oracle}
         if self.policy.blind:
             seen["view"] = "true state" if isinstance(self.policy, Expert) else "blind"
-        camera = {"cameras": self.canonicalizer.cameras, "image_size": self.image_size, "renderer": self.renderer}
-        # Defaults are left out, so that a run recorded without these keys still resumes.
-        robot: dict[str, Any] = {"controller": self.controller} if self.controller else {}
-        robot |= {"proprio": self.proprio} if self.proprio != "state" else {}
+        robot = self.env.simulator_record()
         robot |= {"env": self.task.own} if self.task.own else {}
-        return {**self.policy.about, **seen, **camera, **robot, "versions": self.task.versions()}
+        return {**self.policy.about, **seen, **robot, "versions": self.task.versions()}
 
 
 class Plan:
@@ -138,20 +131,9 @@ class Plan:
         view = "rgb" if policy.blind else inputs.get("view", "l0")
         # A policy's own prompts are for its own masks.
         own = policy.inputs.get("prompts") if inputs.get("masks", "learned") == policy.inputs.get("masks") else None
-        canonicalizer = Canonicalizer(
-            view,
-            inputs.get("masks", "learned"),
-            inputs.get("depth", "learned"),
-            prompts=None if view == "rgb" else self.request.inputs.get("prompts", own),
-            cameras=camera_names(task, inputs.get("cameras")),
-            task=task,
-            device=self.request.device,
-        )
-        renderer = one_of("renderer", inputs.get("renderer", task.renderers[0]), task.renderers)
-        size = whole_number("image_size", inputs.get("image_size", IMAGE_SIZE), *IMAGE_SIZES)
-        proprio = one_of("proprio", policy.inputs.get("proprio", "state"), PROPRIO)
-        controller = controller_changes(task, policy.inputs.get("controller"))
-        return PolicyConfig(task, policy, canonicalizer, renderer, size, controller, proprio)
+        prompts = None if view == "rgb" else self.request.inputs.get("prompts", own)
+        env = task.resolve(EnvConfig.from_keywords({**inputs, "view": view, "prompts": prompts}))
+        return PolicyConfig(task, policy, Canonicalizer.from_config(env, task, self.request.device), env)
 
     def horizon(self, task: str) -> int:
         return self.request.max_steps or self.tasks[task].horizon

@@ -80,10 +80,9 @@ def job_for(plan: Plan, episode: Episode) -> Job:
     channels = () if policy_config.policy.blind else canonicalizer.reads + ("labels",) * canonicalizer.predicts_masks
     return Job(
         policy_config.task, plan.shifts[episode.task][episode.variant], episode.seed, plan.horizon(episode.task),
-        policy_config.renderer, canonicalizer.cameras, policy_config.image_size, channels,
+        policy_config.env.for_simulator(), channels,
         isinstance(policy_config.policy, Expert),
         whole_number("observed_frames", policy_config.policy.observed_frames, 1, MAX_OBSERVED_FRAMES),
-        policy_config.controller, policy_config.proprio,
     )  # fmt: skip
 
 

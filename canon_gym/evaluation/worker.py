@@ -13,10 +13,11 @@ import threading
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from canon_gym.config import EnvConfig
 from canon_gym.envs.simulator import Stage
 from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv
@@ -33,21 +34,14 @@ class Job:
     shifts: tuple[Shift, ...]
     seed: int
     horizon: int
-    renderer: str
-    cameras: tuple[str, ...]
-    image_size: int
+    config: EnvConfig
     channels: tuple[str, ...]
     """What to draw at the last `observed_frames` steps before the actions at hand run out. No other frame is drawn."""
     expert: bool
     observed_frames: int = 1
-    controller: dict[str, Any] | None = None
-    proprio: str = "state"
 
     def make_env(self) -> TaskEnv:
-        return TaskEnv(
-            self.task, channels=(), renderer=self.renderer, cameras=self.cameras, image_size=self.image_size,
-            controller=self.controller, proprio=self.proprio,
-        )  # fmt: skip
+        return TaskEnv(self.task, self.config)
 
 
 class Observation(NamedTuple):
@@ -74,7 +68,7 @@ class _Slot:
         self._built_for: tuple = ()
 
     def start(self, job: Job) -> Report:
-        wanted = (job.task.name, job.renderer, job.cameras, job.image_size, job.controller, job.proprio)
+        wanted = (job.task.name, job.config)
         if wanted != self._built_for:
             if self._built_for:
                 self._env.close()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
+from canon_gym.config import EnvConfig
 from canon_gym.envs.phrase import PHRASE, PHRASE_MARK
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
@@ -62,6 +63,11 @@ class Canonicalizer:
         self._task, self._device, self._palette, self._choices = task, device, palette, (masks, depth, prompts)
         self._opened: dict[str, Source] = {}
         self._show(view)
+
+    @classmethod
+    def from_config(cls, config: EnvConfig, task: Task, device: str = "cpu") -> "Canonicalizer":
+        options = {"prompts": config.prompts, "cameras": config.cameras, "palette": config.palette}
+        return cls(config.view, config.masks, config.depth, **options, task=task, device=device)
 
     def showing(self, view: str) -> "Canonicalizer":
         """Another view, through the same models. They share a tracker's memory, so take turns by whole episodes."""

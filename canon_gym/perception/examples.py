@@ -7,6 +7,7 @@ from itertools import count
 
 import numpy as np
 
+from canon_gym.config import EnvConfig
 from canon_gym.envs.pool import map_episodes
 from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv
@@ -35,7 +36,7 @@ def gather(
         clutter = 0
 
     def make() -> TaskEnv:
-        return TaskEnv(task, channels=(), cameras=cameras, image_size=size, renderer=renderer)
+        return TaskEnv(task, EnvConfig(cameras=cameras, image_size=size, renderer=renderer))
 
     batch = _PER_EPISODE * len(cameras)
     episodes = -(-frames // batch)
@@ -71,11 +72,11 @@ def _episode(env: TaskEnv, seed: int, clutter: float) -> Frame:
 
 
 def _frame(env: TaskEnv) -> Frame:
-    simulator, places = env.simulator, env.simulator.colour_samples
+    places = env.simulator.colour_samples
     frame = env.capture(["image", "labels", "depth", "parts"])
     parts, fine = frame.pop("parts"), _FINE if len(places) > 1 else 1
     if fine > 1:
-        parts = simulator.capture(env.cameras, env.image_size * fine, ["parts"])["parts"]
+        parts = env.capture(["parts"], size=env.config.image_size * fine)["parts"]
     samples = np.stack([parts[:, int(y * fine) :: fine, int(x * fine) :: fine] for x, y in places])
     counts = np.stack([np.sum([samples == part for part in region], axis=(0, 1)) for region in REGIONS], axis=1)
     return {**frame, "coverage": (counts * 255 // len(samples)).astype(np.uint8)}

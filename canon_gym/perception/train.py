@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from canon_gym.config import IMAGE_SIZE, EnvConfig
 from canon_gym.envs.task import Task
-from canon_gym.envs.task_env import IMAGE_SIZE, camera_names
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
 from canon_gym.files import refuse_existing
@@ -55,7 +55,7 @@ def train_segmenter(
     """
     refuse_existing(out := Path(out).expanduser())
     task = lookup(task)[0] if isinstance(task, str) else task
-    cameras, where = camera_names(task, cameras), pick_device(device)
+    cameras, where = task.resolve(EnvConfig(cameras=cameras)).cameras, pick_device(device)
     if not 0 <= clutter <= 1:
         raise InputError(f"clutter is a share of the frames, from 0 to 1; not {clutter}.")
     scenes: dict[str, Task] = {}

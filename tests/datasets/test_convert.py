@@ -98,7 +98,7 @@ def test_names_splits_states_and_cube_sizes_are_kept(foreign, tmp_path):
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     """An episode and a failed one, as the installed robosuite's wrapper stores them."""
-    folder, expert = tmp_path_factory.mktemp("recorded"), TaskEnv(TASKS["CanonLift"], channels=())
+    folder, expert = tmp_path_factory.mktemp("recorded"), TaskEnv(TASKS["CanonLift"])
     with contained_robosuite():
         from robosuite.wrappers import DataCollectionWrapper
 

@@ -14,6 +14,7 @@ import pytest
 from gymnasium import spaces
 
 import canon_gym
+from canon_gym.config import EnvConfig
 from canon_gym.datasets.collect import collect
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.simulator import Stage
@@ -63,7 +64,7 @@ def register(name, settings=(), /, **keywords):
 
 
 def opened(task, **keywords):
-    return closing(TaskEnv(task, channels=(), **{"image_size": 64, "renderer": task.renderers[-1], **keywords}))
+    return closing(TaskEnv(task, EnvConfig(**{"image_size": 64, "renderer": task.renderers[-1], **keywords})))
 
 
 def played(env, seed, shifts=(), draw=False):

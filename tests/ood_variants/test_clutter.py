@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial import Delaunay
 
+from canon_gym.config import EnvConfig
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError, SetupError
@@ -42,7 +43,7 @@ def assert_well_placed(env, count):
             assert (Delaunay(outline[::40, :2]).find_simplex(inside[::40, :2]) < 0).all()
 
     def seen():
-        return env.simulator.capture(env.cameras[:1], 84, ["depth", "labels"])
+        return env.simulator.capture(env.cameras[:1], (84, 84), ["depth", "labels"])
 
     everything, props = seen(), list(scene.props)
     for placed in props:
@@ -69,14 +70,14 @@ def test_every_mesh_has_a_colour():
 
 @pytest.mark.parametrize("scene", MUJOCO)
 def test_objects_stand_apart_in_view_and_clear_of_the_target(scene):
-    env = TaskEnv(MUJOCO[scene], channels=())
+    env = TaskEnv(MUJOCO[scene])
     for seed in range(DEVELOPMENT_SEED, DEVELOPMENT_SEED + 2):
         env.reset(seed=seed, options={"shifts": YCB_CLUTTER[2]})
         assert_well_placed(env, 8)
 
 
 def test_a_second_shift_keeps_clear_of_the_first():
-    env = TaskEnv(TASKS["CanonLift"], channels=())
+    env = TaskEnv(TASKS["CanonLift"])
     env.reset(seed=DEVELOPMENT_SEED, options={"shifts": [FEW, FEW]})
     assert_well_placed(env, 6)
 
@@ -98,7 +99,7 @@ def test_both_renderers_draw_it_alike_as_background(scans):
     clutter, frames = Clutter(["003_cracker_box", "016_pear"], SCANS) if scans else FEW, []
     for renderer in ("fast", "native"):
         try:
-            env = TaskEnv(TASKS["CanonLift"], channels=(), renderer=renderer, cameras="agentview")
+            env = TaskEnv(TASKS["CanonLift"], EnvConfig(renderer=renderer, cameras="agentview"))
         except SetupError as error:
             pytest.skip(str(error))
         env.reset(seed=DEVELOPMENT_SEED, options={"shifts": clutter})
@@ -114,7 +115,7 @@ def test_both_renderers_draw_it_alike_as_background(scans):
 
 
 def test_what_does_not_fit_is_refused():
-    env = TaskEnv(TASKS["CanonLift"], channels=())
+    env = TaskEnv(TASKS["CanonLift"])
     with pytest.raises(InputError, match="no room"):
         env.reset(seed=0, options={"shifts": Clutter(["029_plate"] * 9)})
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from canon_gym import ood_variants as shifts
+from canon_gym.config import EnvConfig
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
@@ -46,7 +47,7 @@ def gap(first, second):
 
 @pytest.fixture(scope="module")
 def lift():
-    return TaskEnv(TASKS["CanonLift"], channels=(), image_size=64)
+    return TaskEnv(TASKS["CanonLift"], EnvConfig(image_size=64))
 
 
 @pytest.fixture(params=["CanonLift", "CanonOpenBox", "CanonGraspYCB", "CanonRLBenchOpenBox"])
@@ -99,7 +100,7 @@ def test_the_change_grows_with_the_severity(lift):
 
 @pytest.mark.once
 def test_fast_matches_native_under_every_factor(lift):
-    native = TaskEnv(lift.task, channels=(), image_size=64, renderer="native")
+    native = TaskEnv(lift.task, EnvConfig(image_size=64, renderer="native"))
     plain, kinds = seen(native, ()), usable(lift.task)
     appearances = [[kind(0.7)] for name, kind in kinds.items() if name not in ("distractors", "look-alikes")]
     for appearance in [*appearances, [kind(0.7) for name, kind in kinds.items() if name != "exposure"]]:
@@ -111,7 +112,7 @@ def test_fast_matches_native_under_every_factor(lift):
 
 
 def test_no_backdrop_is_left_from_another_look(lift):
-    fresh = seen(TaskEnv(lift.task, channels=(), image_size=64), appearance := [shifts.TableTexture(0.5)])
+    fresh = seen(TaskEnv(lift.task, EnvConfig(image_size=64)), appearance := [shifts.TableTexture(0.5)])
     for earlier in (
         [shifts.TableColour(0.5)],
         [*appearance, shifts.LightDirection(1)],

@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 import pytest
 
+from canon_gym.config import EnvConfig
 from canon_gym.datasets.collect import collect
 from canon_gym.envs.robosuite.hinged.mjcf import BODY, HINGE
 from canon_gym.envs.robosuite.library import contained_robosuite
@@ -37,7 +38,7 @@ RLBENCH = {
 
 @pytest.fixture(scope="module", params=RLBENCH)
 def env(request) -> Iterator[TaskEnv]:
-    with closing(TaskEnv(TASKS[request.param], channels=(), reward="dense")) as env:
+    with closing(TaskEnv(TASKS[request.param], EnvConfig(reward="dense"))) as env:
         yield env
 
 
@@ -105,7 +106,7 @@ def test_scenes_fill_rlbenchs_yaw_range_and_start_untouched_and_whole_in_view(en
         poses.append(simulator.layout())
         bodies = simulator.model.body_rootid[simulator.model.geom_bodyid[simulator.data.contact.geom]]
         assert simulator.model.body(BODY).id not in bodies
-        target = is_target(simulator.capture(["agentview"], 84, ["labels"])["labels"][0])
+        target = is_target(simulator.capture(["agentview"], (84, 84), ["labels"])["labels"][0])
         assert target[1:-1, 1:-1].sum() == target.sum() > 400
     x, y, _, real, _, _, imaginary = np.transpose(poses)
     yaws, limit = np.degrees(2 * np.arctan2(imaginary, real) - simulator.chore.facing), RLBENCH[env.task.name]["yaw"]

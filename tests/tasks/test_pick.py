@@ -9,12 +9,13 @@ from scipy import stats
 
 import canon_gym
 from canon_gym import Canonicalizer
+from canon_gym.config import EnvConfig
 from canon_gym.datasets.collect import collect
 from canon_gym.datasets.convert import convert
 from canon_gym.datasets.robomimic import Dataset
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.robosuite.pick import layout
-from canon_gym.envs.task_env import TaskEnv, controller_changes
+from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
 from canon_gym.frames import Label
@@ -33,12 +34,12 @@ def succeeds(env, seed, policy):
 
 
 def instructions(seeds):
-    env = TaskEnv(CHOOSE, channels=())
+    env = TaskEnv(CHOOSE)
     return [env.reset(seed=seed)[1]["instruction"] for seed in seeds]
 
 
 def test_the_ur5e_moves_as_in_robosuite():
-    env = TaskEnv(UR5E, channels=())
+    env = TaskEnv(UR5E)
     env.reset(seed=SEED)
     ours, rng, arguments = env.simulator, np.random.default_rng(0), env.simulator.dataset_arguments()
     with contained_robosuite() as robosuite:
@@ -57,7 +58,7 @@ def test_the_ur5e_moves_as_in_robosuite():
 
 
 def test_the_same_actions_give_the_same_states_in_all_three():
-    envs = [TaskEnv(TASKS[name], channels=()) for name in NAMES]
+    envs = [TaskEnv(TASKS[name]) for name in NAMES]
     for seed in (SEED, SEED + 1):
         assert np.ptp([env.reset(seed=seed)[0]["state"] for env in envs], axis=0).max() < 1e-6
         assert np.ptp([env.simulator.object_observation()["object"] for env in envs], axis=0).max() < 1e-9
@@ -74,7 +75,7 @@ def test_the_same_actions_give_the_same_states_in_all_three():
 @pytest.mark.parametrize("count", [pytest.param(1, marks=pytest.mark.once), pytest.param(50, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", NAMES)
 def test_only_the_expert_succeeds(name, count):
-    env, rng = TaskEnv(TASKS[name], channels=()), np.random.default_rng(0)
+    env, rng = TaskEnv(TASKS[name]), np.random.default_rng(0)
     env.action_space.seed(0)
     aimless = [lambda: env.from_delta(np.zeros(7)), lambda: env.from_delta(rng.uniform(-1, 1, 7))]
     counts = [
@@ -108,7 +109,7 @@ def test_the_phrase_is_true_and_nothing_else_tells_the_twins_apart():
 
 @pytest.mark.parametrize("seed", range(SEED, SEED + 4))
 def test_twins_look_alike_under_a_shift_and_only_the_named_one_is_labelled(seed):
-    env = TaskEnv(CHOOSE, channels=())
+    env = TaskEnv(CHOOSE)
     env.reset(seed=seed, options={"shifts": Recolor("target", (0, 1, 0))})
     frame, on_the_right = env.capture(["image", "labels"]), env.simulator.object_observation()["object"][1] > 0
     for image, labels in zip(frame["image"].astype(int), frame["labels"], strict=True):
@@ -121,7 +122,7 @@ def test_twins_look_alike_under_a_shift_and_only_the_named_one_is_labelled(seed)
 
 @pytest.mark.once
 def test_lifting_the_twin_is_no_success():
-    env = TaskEnv(CHOOSE, channels=())
+    env = TaskEnv(CHOOSE)
     twin = env.simulator.data.body("twin_main")
     env.reset(seed=SEED)
     above = env.expert_action()
@@ -143,9 +144,9 @@ def test_what_would_blur_the_phrase_is_refused(make):
      ({"input_type": "delta", "uncouple_pos_ori": True}, False)],
 )  # fmt: skip
 def test_settings_lie_over_the_tasks_own_and_their_record_means_the_same(settings, absolute):
-    recorded = controller_changes(PICK, settings)
-    assert controller_changes(PICK, recorded) == recorded
-    assert TaskEnv(PICK, channels=(), controller=recorded).simulator.controller.control.absolute == absolute
+    recorded = PICK.resolve(EnvConfig(controller=settings)).controller
+    assert PICK.resolve(EnvConfig(controller=recorded)).controller == recorded
+    assert TaskEnv(PICK, EnvConfig(controller=recorded)).simulator.controller.control.absolute == absolute
 
 
 @pytest.mark.once
@@ -159,7 +160,7 @@ def test_collected_poses_are_smooth_and_play_again(name, controller, tmp_path):
     actions, intended = first.arrays["actions"], first.arrays["expert_actions"]
     assert 0 < np.abs(actions - intended)[:, :3].max() < 0.05
     assert np.abs(np.diff(intended[:, :6], axis=0)).max() < 0.5
-    env = TaskEnv(TASKS[name], channels=(), controller=Dataset(tmp_path / "again.hdf5").about["controller"])
+    env = TaskEnv(TASKS[name], EnvConfig(controller=Dataset(tmp_path / "again.hdf5").about["controller"]))
     _, info = env.reset(seed=int(first.attributes["seed"]))
     assert [env.step(action)[2] for action in actions][-1]
     assert first.attributes.get("instruction") == again.attributes.get("instruction") == info.get("instruction")
@@ -212,7 +213,7 @@ def test_each_slots_phrase_reaches_the_picker(make, monkeypatch):
 
 
 def test_both_cameras_are_fixed_and_so_show_a_camera_shift():
-    env = TaskEnv(PICK, cameras="armview", image_size=16)
+    env = TaskEnv(PICK, EnvConfig(cameras="armview", image_size=16))
     assert not same(*(env.reset(seed=SEED, options={"shifts": shift})[0] for shift in ((), CameraPose(1))))
 
 

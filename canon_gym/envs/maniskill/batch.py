@@ -10,10 +10,10 @@ from gymnasium.utils.seeding import np_random
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from canon_gym.config import EnvConfig
 from canon_gym.envs.maniskill.library import make_world
 from canon_gym.envs.maniskill.simulator import GraspYCB
 from canon_gym.envs.task import Task
-from canon_gym.envs.task_env import IMAGE_SIZE, IMAGE_SIZES
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Array, to_observation
 from canon_gym.ood_variants import Clutter, Recolor, Shift, apply_shifts
@@ -35,23 +35,20 @@ class GraspYCBBatch(VectorEnv):
         *,
         reads: Sequence[str],
         colours: int,
-        cameras: Sequence[str],
+        config: EnvConfig,
         max_episode_steps: int,
-        image_size: int = IMAGE_SIZE,
-        renderer: str = "native",
-        reward: str = "sparse",
         render_mode: None = None,
     ) -> None:
         if others := [shift for shift in shifts if type(shift) not in (Clutter, Recolor)]:
             raise InputError(f'A GPU batch is built once, for Recolor and Clutter. For {others}, use backend="cpu".')
         if render_mode is not None:
             raise InputError('A GPU batch has no render(). Its view="rgb" gives the raw images.')
-        one_of("renderer", renderer, task.renderers)
-        self.cameras = tuple(one_of("camera", camera, GraspYCB.cameras) for camera in cameras)
-        self._size = whole_number("image_size", image_size, *IMAGE_SIZES)
-        self._dense = one_of("reward", reward, ("sparse", "dense")) == "dense"
+        if config.proprio != EnvConfig().proprio:
+            raise InputError('A GPU batch gives `state` alone. For another proprio, use backend="cpu".')
+        self.cameras = cameras = tuple(one_of("camera", camera, GraspYCB.cameras) for camera in config.cameras)
+        self._shape, self._dense = config.image_shape, config.reward == "dense"
         self.num_envs, self.task, self.instruction = num_envs, task, task.instruction
-        self._shifts, self._eyes, self._reads, self._horizon = shifts, canonicalizer, reads, max_episode_steps
+        self._shifts, self._canonicalizer, self._reads, self._horizon = shifts, canonicalizer, reads, max_episode_steps
 
         props = [prop for shift in shifts if isinstance(shift, Clutter) for prop in shift.props()]
         self.world = world = make_world(num_envs, "cuda", tuple(sorted(props, key=lambda prop: prop.name)))
@@ -64,7 +61,7 @@ class GraspYCBBatch(VectorEnv):
         self._ended: torch.Tensor | None = None
 
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "physics": world.backend.sim_backend}
-        image = spaces.Box(0, 255, (self._size, self._size, colours), np.uint8)
+        image = spaces.Box(0, 255, (*self._shape, colours), np.uint8)
         state = spaces.Box(-10, 10, (GraspYCB.state_size,), np.float32)
         self.single_observation_space = spaces.Dict({**{f"{c}_image": image for c in cameras}, "state": state})
         self.single_action_space = spaces.Box(-1, 1, world.single_action_space.shape, np.float32)
@@ -115,8 +112,8 @@ class GraspYCBBatch(VectorEnv):
         self.world.stand([sorted(scene.props, key=lambda placed: placed.prop.name) for scene in self._scenes])
 
     def _observation(self, first: torch.Tensor) -> dict[str, torch.Tensor]:
-        frame = self._rig.capture(self.cameras, self._size, self._reads)
-        images = self._eyes(frame, range(self.num_envs), first.tolist())
+        frame = self._rig.capture(self.cameras, self._shape, self._reads)
+        images = self._canonicalizer(frame, range(self.num_envs), first.tolist())
         return {**to_observation({"image": images}, self.cameras, axis=1), "state": self.world.proprioception()}
 
     def _info(self, success: torch.Tensor) -> dict[str, Any]:

@@ -50,15 +50,15 @@ class Cameras:
     def __init__(self, world: BaseEnv, entities: Mapping[int, list[sapien.Entity]], lenses: Mapping[str, Lens]) -> None:
         """`entities` are those of the first scene, under each value of a frame's "parts"."""
         self._world, self._lenses = world, lenses
-        self._optics: dict[tuple[str, int], Optics] = {}
+        self._optics: dict[tuple[str, tuple[int, int]], Optics] = {}
         # Every scene of a batch is built in the same order, and so has the same ids.
         self._part_of = torch.zeros(2**15, dtype=torch.uint8, device=world.device)
         for part, members in entities.items():
             self._part_of[[entity.per_scene_id for entity in members]] = int(part)
 
-    def capture(self, names: Sequence[str], size: int, channels: Collection[str]) -> Frame:
-        """Fresh tensors, each (scenes, cameras, size, size, ...)."""
-        cameras = [self.camera(name, size) for name in names]
+    def capture(self, names: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
+        """Fresh tensors, each (scenes, cameras, H, W, ...)."""
+        cameras = [self.camera(name, shape) for name in names]
         self._world.scene.update_render(update_sensors=True, update_human_render_cameras=False)
         for camera in cameras:
             camera.capture()
@@ -79,18 +79,18 @@ class Cameras:
             frame["labels"] = labels_of(frame["parts"])
         return {channel: frame[channel] for channel in channels}
 
-    def aim(self, name: str, size: int, optics: Optics) -> None:
-        if self._optics.get((name, size), ID_OPTICS) is optics:
+    def aim(self, name: str, shape: tuple[int, int], optics: Optics) -> None:
+        if self._optics.get((name, shape), ID_OPTICS) is optics:
             return
-        self._optics[name, size], camera = optics, self.camera(name, size)
+        self._optics[name, shape], camera = optics, self.camera(name, shape)
         camera.camera.set_fovy(np.radians(optics.field_of_view(np.degrees(camera.config.fov))))
         if not (lens := self._lenses[name]).carried:
             camera.camera.set_local_pose(lens.moved(optics))
 
-    def camera(self, name: str, size: int) -> Camera:
-        scene, uid = self._world.scene, f"{name}-{size}"
+    def camera(self, name: str, shape: tuple[int, int]) -> Camera:
+        scene, uid = self._world.scene, f"{name}-{shape}"
         if uid not in scene.sensors:
             pose, fovy, mount, _, near, far = self._lenses[name]
-            config = CameraConfig(uid, pose, size, size, fovy, near, far, mount=mount, shader_config=shader())
+            config = CameraConfig(uid, pose, shape[1], shape[0], fovy, near, far, mount=mount, shader_config=shader())
             scene.sensors[uid] = Camera(config, scene)
         return scene.sensors[uid]

@@ -81,8 +81,8 @@ class OwnManiSkill(OwnSimulator):
             )
         return float(reward), bool(info["success"]), bool(ended)
 
-    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
-        return self.scene.capture(self.rig, cameras, size, channels)
+    def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
+        return self.scene.capture(self.rig, cameras, shape, channels)
 
     def state(self) -> np.ndarray:
         """Eight values a robot. The opening is the sum of the gripper's joints, without their signs."""

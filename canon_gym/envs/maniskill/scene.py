@@ -40,16 +40,16 @@ class ManiSkillScene(Scene):
         self.props: list[Placed] = []
         self.stock: list[Prop] = []
 
-    def capture(self, rig: Cameras, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
+    def capture(self, rig: Cameras, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
         """Of a world with this scene alone."""
         self.show_props()
         self.light()
         for camera in cameras:
-            rig.aim(camera, size, self.appearance.optics)
+            rig.aim(camera, shape, self.appearance.optics)
 
         def draw(layer: int, overrides: Overrides, channels: Collection[str]) -> Frame:
             self.dress(overrides)
-            return {channel: values.numpy()[0] for channel, values in rig.capture(cameras, size, channels).items()}
+            return {channel: values.numpy()[0] for channel, values in rig.capture(cameras, shape, channels).items()}
 
         return self.appearance.blend(draw, channels)
 

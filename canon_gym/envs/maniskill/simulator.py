@@ -38,8 +38,8 @@ class GraspYCB:
     def step(self, action: np.ndarray) -> bool:
         return bool(self.world.step(action.clip(-1, 1).astype(np.float32))[2])
 
-    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
-        return self.scene.capture(self.rig, cameras, size, channels)
+    def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
+        return self.scene.capture(self.rig, cameras, shape, channels)
 
     def state(self) -> np.ndarray:
         return self.world.proprioception().numpy()[0]

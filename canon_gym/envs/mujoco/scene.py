@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from canon_gym.envs.mujoco import assets, tabletop
+from canon_gym.errors import InputError
 from canon_gym.frames import Frame, labels_of, stack
 from canon_gym.ood_variants.appearance import ID_OPTICS, SURFACES, Optics, Overrides, Scene
 from canon_gym.ood_variants.colours import Colour
@@ -85,7 +86,9 @@ class MujocoScene(Scene):
         largest = max(seen, key=lambda geom: halves[geom].prod())
         return assets.mean_colour(model, largest), halves[largest].copy()
 
-    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
+    def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
+        if (size := shape[0]) != shape[1]:
+            raise InputError("MuJoCo scenes render square images only. Give image_size as one number.")
         ids = [self._model.camera(name).id for name in cameras]
         props = tuple(dict.fromkeys([*self.stock, *(placed.prop for placed in self.props)]))
 

@@ -55,7 +55,7 @@ class CoppeliaScene(Scene):
         }
         self._stand_ins: dict[str, StandIns] = {}
 
-    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
+    def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
         colours, masks = zip(*(self._sensors[camera] for camera in cameras), strict=True)
 
         def draw(layer: int, overrides: Overrides, channels: Collection[str]) -> Frame:
@@ -65,10 +65,10 @@ class CoppeliaScene(Scene):
                     for surface, override in overrides.items():
                         dressed.enter_context(self._stand_in(surface).shown(override))
                     # RLBench truncates to bytes, and policies trained on its data saw that.
-                    frame["image"] = (_expose(colours, size) * 255).astype(np.uint8)
+                    frame["image"] = (_expose(colours, shape) * 255).astype(np.uint8)
                 frame["depth"] = np.array([sensor.capture_depth(in_meters=True) for sensor in colours], np.float32)
             if "labels" in channels or "parts" in channels:
-                handles = np.rint(_expose(masks, size) * 255).astype(np.int64) @ [1, 256, 65536]
+                handles = np.rint(_expose(masks, shape) * 255).astype(np.int64) @ [1, 256, 65536]
                 frame["parts"] = self._part_of.take(handles, mode="clip")
                 frame["labels"] = labels_of(frame["parts"])
             return {channel: frame[channel] for channel in channels}
@@ -104,9 +104,9 @@ class CoppeliaScene(Scene):
             setter(new)
 
 
-def _expose(sensors: Sequence[Any], size: int) -> np.ndarray:
+def _expose(sensors: Sequence[Any], shape: tuple[int, int]) -> np.ndarray:
     for sensor in sensors:
-        if sensor.get_resolution() != [size, size]:
-            sensor.set_resolution([size, size])
+        if sensor.get_resolution() != [shape[1], shape[0]]:
+            sensor.set_resolution([shape[1], shape[0]])
         sensor.handle_explicitly()
     return np.stack([sensor.capture_rgb() for sensor in sensors])

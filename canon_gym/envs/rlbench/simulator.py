@@ -111,8 +111,8 @@ class RLBenchTask:
         joints, opening = self._target
         return np.append((joints - self._joints()) / JOINT_STEP, 1 - 2 * opening).clip(-1, 1)
 
-    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
-        return self.scene.capture(cameras, size, channels)
+    def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
+        return self.scene.capture(cameras, shape, channels)
 
     def state(self) -> np.ndarray:
         opening = sum(self._robot.gripper.get_joint_positions())

@@ -140,8 +140,8 @@ class ArmTask(ABC):
         mujoco.mj_comPos(self.model, self.data)
         mujoco.mj_camlight(self.model, self.data)
 
-    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
-        return self.scene.capture(cameras, size, channels)
+    def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
+        return self.scene.capture(cameras, shape, channels)
 
     @property
     def opening(self) -> float:

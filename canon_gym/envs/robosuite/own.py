@@ -146,8 +146,8 @@ class OwnRobosuite(OwnSimulator):
         _, reward, ended, _ = self.env.step(action.copy())
         return float(reward), bool(self.env._check_success()), bool(ended)
 
-    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
-        return self.scene.capture(cameras, size, channels)
+    def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
+        return self.scene.capture(cameras, shape, channels)
 
     def state(self) -> np.ndarray:
         """Eight values an arm. The opening is the sum of the gripper's joints, without their signs."""

@@ -26,7 +26,7 @@ CHANNELS = ("image", "parts", "depth")
 @pytest.fixture(scope="module")
 def env():
     try:
-        env = TaskEnv(TASK, channels=())
+        env = TaskEnv(TASK)
     except SetupError as error:
         pytest.skip(str(error))
     yield env
@@ -59,7 +59,7 @@ def python(code, **variables):
 
 
 def test_an_episode_depends_on_neither_the_last_one_nor_the_clutter(env):
-    fresh, rng = TaskEnv(TASK, channels=()), np.random.default_rng(0)
+    fresh, rng = TaskEnv(TASK), np.random.default_rng(0)
     success, expected = play(fresh, DEVELOPMENT_SEED)
     fresh.close()
     assert success

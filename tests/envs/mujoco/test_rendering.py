@@ -55,7 +55,7 @@ def draw(bodies, renderer, size=96):
     mujoco.mj_forward(model, data)
     parts = np.array([3 if model.geom(i).name == "marker" else i % 3 for i in range(model.ngeom)], np.uint8)
     frame = MujocoScene(model, data, parts, renderer, model, lambda: SCENE.format(bodies)).capture(
-        ["eye"], size, EVERYTHING
+        ["eye"], (size, size), EVERYTHING
     )
     return {channel: values[0] for channel, values in frame.items()}
 

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 
+from canon_gym.config import EnvConfig
 from canon_gym.envs.robosuite.control import Control, read_control
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.task_env import TaskEnv
@@ -31,7 +32,7 @@ def composite(**arm):
     ("settings", "lite_physics"), [*((s, True) for s in SETTINGS.values()), ({"input_ref_frame": "world"}, False)]
 )
 def test_settings_act_as_in_robosuite(settings, lite_physics):
-    env = TaskEnv(LIFT, channels=(), controller=settings, proprio="robomimic")
+    env = TaskEnv(LIFT, EnvConfig(controller=settings, proprio="robomimic"))
     env.reset(seed=0)
     with contained_robosuite() as robosuite:
         config = robosuite.load_composite_controller_config(robot="Panda")
@@ -62,7 +63,7 @@ def test_settings_act_as_in_robosuite(settings, lite_physics):
 def test_settings_of_1_4_act_as_they_did_there(kind, tmp_path):
     with h5py.File(recorded_by_1_4(kind, tmp_path)) as file:
         settings, demo = json.loads(file["data"].attrs["env_info"])["controller_configs"], file["data/demo_1"]
-        env = TaskEnv(LIFT, channels=(), controller=settings)
+        env = TaskEnv(LIFT, EnvConfig(controller=settings))
         env.reset(options={"stored": (demo.attrs["model_file"], demo["states"][0])})
         errors = []
         for action, state in zip(demo["actions"][:-1], demo["states"][1:], strict=True):
@@ -125,9 +126,9 @@ def test_the_spellings_of_both_versions_are_read():
 )
 def test_a_setting_that_we_lack_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
-        TaskEnv(LIFT, controller=settings)
+        TaskEnv(LIFT, EnvConfig(controller=settings))
 
 
 def test_other_simulators_take_no_settings():
     with pytest.raises(InputError, match="not a built-in robosuite task"):
-        TaskEnv(TASKS["CanonGraspYCB"], controller={"kp": 9})
+        TaskEnv(TASKS["CanonGraspYCB"], EnvConfig(controller={"kp": 9}))

@@ -73,10 +73,10 @@ class Choose(Pick):
     def instruction(self) -> str:
         return f"lift {self.phrase}"
 
-    def capture(self, cameras: Sequence[str], size: int, channels: Collection[str]) -> Frame:
+    def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
         """The scene takes the twin for part of the target, so that shifts keep them alike. Labels do not."""
         labelled = {"labels", "parts"} & set(channels)
-        frame = super().capture(cameras, size, [*channels, "geoms"] if labelled else channels)
+        frame = super().capture(cameras, shape, [*channels, "geoms"] if labelled else channels)
         for channel in labelled:
             frame[channel][np.append(False, self._twins)[frame["geoms"]]] = Label.BACKGROUND
         return {channel: frame[channel] for channel in channels}

@@ -13,9 +13,11 @@ from canon_gym.cli.options import (
     Depth,
     Device,
     FootageCameras,
+    ImageSize,
     Masks,
     Prompts,
     Renderer,
+    image_size_option,
     parse_prompts,
 )
 from canon_gym.errors import InputError
@@ -43,7 +45,7 @@ def collect(
     seed: Annotated[int, Option(help="Different seeds share no scene, with each other or with evaluation.")] = 0,
     noise: Annotated[float, Option(help="The largest deviation of the noise on the expert's actions.")] = 0.2,
     cameras: Cameras = None,
-    image_size: int = 84,
+    image_size: ImageSize = None,
     renderer: Renderer = None,
     stored: Annotated[Path | None, Option(help="RLBench only: replay the dataset under this root folder.")] = None,
     shift: Annotated[
@@ -78,7 +80,7 @@ def convert(
     depth: Depth = "learned",
     prompts: Prompts = None,
     cameras: Cameras = None,
-    image_size: Annotated[int | None, Option(help="[default: 84, or that of a file of canon_gym's]")] = None,
+    image_size: Annotated[Any, image_size_option("the task's, or that of a file of canon_gym's")] = None,
     renderer: Renderer = None,
     controller: Controller = None,
     device: Device = "auto",

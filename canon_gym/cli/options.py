@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
+from canon_gym import config
 from canon_gym.errors import InputError
 
 MASKS = "learned, sim (an oracle), sam3, sam2 or a checkpoint folder."
@@ -13,6 +15,28 @@ DEPTH = "learned, sim (an oracle), da3, a transformers depth model's name or a c
 
 VIDEO_INPUT = "video, a folder of images or an HDF5 file"
 
+
+def parse_image_size(text: str | int) -> config.ImageSize:
+    """`84`, or `120x160` for height by width, in the normal form of `EnvConfig.image_size`."""
+    if not (match := re.fullmatch(r"([0-9]{1,9})(?:x([0-9]{1,9}))?", str(text).strip().lower())):
+        raise InputError(f"--image-size takes a side, such as 84, or HEIGHTxWIDTH, such as 120x160; not {text!r}.")
+    return config.EnvConfig(image_size=(int(match[1]), int(match[2] or match[1]))).image_size
+
+
+def image_size_option(default: str) -> Any:
+    """`--image-size`, whose help names this default. Annotate it as `Any`: Typer takes no union."""
+
+    def parse(text: str) -> config.ImageSize:
+        try:
+            return parse_image_size(text)
+        except InputError as error:  # Typer would drop the message of a ValueError.
+            raise BadParameter(str(error).removeprefix("--image-size ")) from error
+
+    about = f"A side such as 84, or HEIGHTxWIDTH such as 120x160. [default: {default}]"
+    return Option(parser=parse, metavar="SIZE", help=about)
+
+
+ImageSize = Annotated[Any, image_size_option("the task's")]
 Masks = Annotated[str, Option(help=f"Where masks come from: {MASKS}")]
 Depth = Annotated[str, Option(help=f"Where depth comes from: {DEPTH}")]
 Prompts = Annotated[

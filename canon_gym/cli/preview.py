@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from canon_gym.cli.options import Cameras, Depth, Masks, Prompts, Renderer, parse_prompts
+from canon_gym.cli.options import Cameras, Depth, ImageSize, Masks, Prompts, Renderer, parse_prompts
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
 
@@ -18,7 +18,7 @@ def preview(
     depth: Depth = "learned",
     prompts: Prompts = None,
     cameras: Cameras = None,
-    image_size: int = 84,
+    image_size: ImageSize = None,
     renderer: Renderer = None,
     seed: Annotated[int, Option(min=0)] = 0,
     factors: Annotated[bool, Option("--factors", help="Draw every factor at three severities instead.")] = False,

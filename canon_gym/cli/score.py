@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from canon_gym.cli.options import Cameras, Device, Prompts, Renderer, parse_prompts
+from canon_gym.cli.options import Cameras, Device, ImageSize, Prompts, Renderer, parse_prompts
 from canon_gym.files import refuse_existing, write_text
 
 _COLUMNS = {
@@ -29,7 +29,7 @@ def score(
     episodes: Annotated[int, Option(help="Of the expert, per variant.")] = 10,
     seed: Annotated[int, Option(help="The first episode's seed; the others count up from it.")] = 0,
     cameras: Cameras = None,
-    image_size: int = 84,
+    image_size: ImageSize = None,
     renderer: Renderer = None,
     device: Device = "auto",
     out: Annotated[Path | None, Option(help="A new JSON file for the scores and the set-up.")] = None,

@@ -11,12 +11,18 @@ from types import ModuleType
 from canon_gym.errors import SetupError
 from canon_gym.seeding import global_streams_kept
 
+_QT_PLUGINS = "QT_QPA_PLATFORM_PLUGIN_PATH"
+
 
 @contextmanager
 def contained_robosuite() -> Iterator[ModuleType]:
-    """robosuite logs advice on optional packages, sets MUJOCO_GL, and in 1.5.1 draws from `np.random`."""
+    """robosuite logs advice on optional packages, sets MUJOCO_GL, and in 1.5.1 draws from `np.random`.
+
+    It also imports OpenCV, which points Qt at its own plugins. CoppeliaSim does not start with those.
+    """
     logger = logging.getLogger("robosuite_logs")
     was_disabled, back_end = logger.disabled, os.environ.get("MUJOCO_GL")
+    qt_plugins = os.environ.get(_QT_PLUGINS)
     logger.disabled = True
     try:
         with global_streams_kept():
@@ -26,6 +32,8 @@ def contained_robosuite() -> Iterator[ModuleType]:
         os.environ.pop("MUJOCO_GL", None)
         if back_end is not None:
             os.environ["MUJOCO_GL"] = back_end
+        if qt_plugins is not None:  # If the user chose none, OpenCV's stays, since its windows need it.
+            os.environ[_QT_PLUGINS] = qt_plugins
 
 
 def _import() -> ModuleType:

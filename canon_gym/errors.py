@@ -18,6 +18,10 @@ class SetupError(CanonError, RuntimeError):
     """A package, driver or asset is missing from this machine."""
 
 
+class WriteError(CanonError, OSError):
+    """A disk is full, or a place cannot be written to."""
+
+
 def one_of(kind: str, value: object, valid: Collection[str]) -> str:
     """Return `value` if it is among `valid`; otherwise raise an error that lists them."""
     if not isinstance(value, str) or value not in valid:

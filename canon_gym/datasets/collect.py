@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from canon_gym.envs.pool import map_episodes
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import CanonError, InputError, whole_number
-from canon_gym.files import refuse_existing
+from canon_gym.files import StrPath, as_path, reserves_out
 from canon_gym.frames import stack
 from canon_gym.ood_variants import Shift, as_shifts
 from canon_gym.progress import track
@@ -28,9 +27,10 @@ _PATIENCE = 20
 """Failures in a row before giving up."""
 
 
+@reserves_out()
 def collect(
     env_id: str,
-    out: Path,
+    out: StrPath,
     episodes: int = 100,
     *,
     seed: int = 0,
@@ -38,7 +38,7 @@ def collect(
     cameras: Sequence[str] | None = None,
     image_size: ImageSize | None = None,
     renderer: str | None = None,
-    stored: Path | None = None,
+    stored: StrPath | None = None,
     shifts: Shift | Iterable[Shift] | None = None,
     controller: Mapping[str, Any] | None = None,
 ) -> tuple[int, int]:
@@ -56,7 +56,7 @@ def collect(
     whole_number("episodes", episodes, 1, MAX_EPISODES)
     if not 0 <= noise <= 1:
         raise InputError(f"noise must be from 0 to 1, not {noise}.")
-    refuse_existing(out)
+    stored = None if stored is None else as_path(stored)
     appearance, noise, written, failed = task.presets[variants[0]] + as_shifts(shifts), 0 if stored else noise, 0, 0
 
     config = EnvConfig(

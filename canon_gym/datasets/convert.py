@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from canon_gym.envs.pool import map_episodes
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
-from canon_gym.files import refuse_existing
+from canon_gym.files import as_path, reserves_out
 from canon_gym.frames import from_observation, stack, to_observation
 from canon_gym.ood_variants import Shift, as_shifts
 from canon_gym.perception.canonicalizer import Canonicalizer
@@ -25,6 +24,7 @@ from canon_gym.progress import track
 from canon_gym.seeding import training_seed
 
 
+@reserves_out()
 def convert(
     data: str | os.PathLike[str],
     out: str | os.PathLike[str],
@@ -51,8 +51,7 @@ def convert(
         cameras, image_size, renderer: As in `gym.make`. By default, a file of canon_gym's keeps its own.
         controller: The settings that the actions are meant for, where `data` records none or the wrong ones.
     """
-    data, out = Path(data).expanduser(), Path(out).expanduser()
-    refuse_existing(out)
+    data = as_path(data)
     origin = open_origin(data, controller)
     env_id = env_id or origin.env_id
     (task, variants), (recorded, _) = lookup(env_id), lookup(origin.env_id)

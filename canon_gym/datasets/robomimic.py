@@ -11,8 +11,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from canon_gym.datasets.hdf5_writer import new_hdf5
 from canon_gym.errors import InputError, one_of
-from canon_gym.files import refuse_existing, staged
+from canon_gym.files import StrPath, as_path, reserved, staged
 
 FORMAT = 2
 """Format 2 may hold canonical images, or another controller's actions. A file with neither is written as 1."""
@@ -38,27 +39,28 @@ def versioned(about: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write(
-    path: Path,
+    path: StrPath,
     demonstrations: Iterable[Demonstration],
     env_args: dict[str, Any],
     about: dict[str, Any],
     splits: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
     """Stream to a new file, which appears only when it is whole. `splits` lists demonstrations by name."""
-    refuse_existing(path)
-    with staged(path) as scratch, h5py.File(scratch, "w") as file:
-        data, total = file.create_group("data"), 0
+    with reserved(path), staged(path) as scratch, new_hdf5(scratch) as edit:
+        total = 0
         for index, demonstration in enumerate(demonstrations):
-            group = data.create_group(demonstration.name or f"demo_{index}")
             steps = len(demonstration.arrays["actions"])
-            group.attrs.update({**demonstration.attributes, "num_samples": steps})
-            for name, values in demonstration.arrays.items():
-                group.create_dataset(name, data=values, **(packing(values.shape[1:]) if values.ndim > 2 else {}))
+            with edit() as file:
+                group = file.create_group(f"data/{demonstration.name or f'demo_{index}'}")
+                group.attrs.update({**demonstration.attributes, "num_samples": steps})
+                for name, values in demonstration.arrays.items():
+                    group.create_dataset(name, data=values, **(packing(values.shape[1:]) if values.ndim > 2 else {}))
             total += steps
-        for split, names in (splits or {}).items():
-            file[f"mask/{split}"] = np.array(names, "S")
-        about = versioned(about)
-        data.attrs.update({"total": total, "env_args": json.dumps(env_args), "canon_gym": json.dumps(about)})
+        attributes = {"total": total, "env_args": json.dumps(env_args), "canon_gym": json.dumps(versioned(about))}
+        with edit() as file:
+            for split, names in (splits or {}).items():
+                file[f"mask/{split}"] = np.array(names, "S")
+            file.require_group("data").attrs.update(attributes)
 
 
 @contextmanager
@@ -78,8 +80,8 @@ def opened(path: Path) -> Iterator[h5py.File]:
 class RobomimicFile:
     """Anyone's file in this layout, or one of its `mask/` splits."""
 
-    def __init__(self, path: Path, split: str | None = None) -> None:
-        self.path = path
+    def __init__(self, path: StrPath, split: str | None = None) -> None:
+        self.path = path = as_path(path)
         with opened(self.path) as file:
             if not isinstance(data := file.get("data"), h5py.Group):
                 raise InputError(f"{path} has no group named data, so it is not a robomimic dataset.")
@@ -124,7 +126,7 @@ class RobomimicFile:
 
     def _member(self, file: h5py.File, name: str, key: str) -> h5py.Dataset:
         if not isinstance(member := file.get(f"data/{name}/{key}"), h5py.Dataset) or not member.shape:
-            cure = "`canon-gym convert` draws it from the states" if key.startswith("obs/") else "Record it again"
+            cure = "`canon-gym convert` renders it from the states" if key.startswith("obs/") else "Record it again"
             raise InputError(f"{self.path} lacks data/{name}/{key}. {cure}.")
         return member
 
@@ -132,7 +134,7 @@ class RobomimicFile:
 class Dataset(RobomimicFile):
     """A file that `write` made, whose `about` says what its images and actions are."""
 
-    def __init__(self, path: Path, split: str | None = None) -> None:
+    def __init__(self, path: StrPath, split: str | None = None) -> None:
         super().__init__(path, split)
         if not self.about:
             raise InputError(f"{path} was not written by canon_gym. Run `canon-gym convert {path} --out NEW` first.")

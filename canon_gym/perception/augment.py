@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import torch
 from scipy import ndimage
 from torch.nn import functional as F
 
+from canon_gym import jit
 from canon_gym.frames import TABLE, Frame, Label
 from canon_gym.perception.mottles import SIDE, mottles
 
@@ -77,7 +77,7 @@ def _draw_paints(count: int, width: int, rng: np.random.Generator) -> _Paints:
     )
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@jit.cached(nogil=True, fastmath=True, error_model="numpy")
 def _repaint(images: np.ndarray, coverage: np.ndarray, paints: _Paints, patterns: np.ndarray, out: np.ndarray) -> None:
     count, regions, height, width = coverage.shape
     purity = (np.arange(256) / 255) ** 8

@@ -5,11 +5,13 @@ from typing import Any, TypeAlias
 import numba
 import numpy as np
 
+from canon_gym import jit
+
 Vector: TypeAlias = tuple[Any, Any, Any]
 
 # Kernels allocate nothing, so they run without Numba's reference counting, which costs an atomic
 # operation per array per call. Reordering sums (fastmath) would open cracks between triangles.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+kernel = jit.cached(nogil=True, error_model="numpy", _nrt=False)
 inline = numba.njit(error_model="numpy", _nrt=False, forceinline=True)  # type: ignore[call-overload]
 
 

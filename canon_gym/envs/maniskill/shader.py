@@ -1,7 +1,6 @@
 """ManiSkill's cheapest shader, "minimal", mended for lavapipe."""
 
 import hashlib
-import os
 import re
 import shutil
 from dataclasses import replace
@@ -11,6 +10,7 @@ from pathlib import Path
 import sapien
 from mani_skill.render import PREBUILT_SHADER_CONFIGS, ShaderConfig, set_shader_pack
 
+from canon_gym.caches import cache_folder
 from canon_gym.errors import SetupError
 from canon_gym.files import staged
 
@@ -34,7 +34,7 @@ def shader() -> ShaderConfig:
 def _mended_copy() -> Path:
     """SAPIEN takes shaders from files only. They are written once, to the user's cache."""
     version = hashlib.sha256(repr((sapien.__version__, _MENDS)).encode()).hexdigest()[:16]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "canon_gym", f"shader-{version}")
+    folder = cache_folder() / f"shader-{version}"
     try:
         if not folder.exists():
             with staged(folder) as scratch:

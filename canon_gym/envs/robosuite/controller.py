@@ -16,6 +16,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from scipy.spatial.transform import Rotation
 
+from canon_gym import jit
 from canon_gym.envs.robosuite.control import Control
 from canon_gym.rendering.kernel import cross, subtract, vector
 
@@ -131,7 +132,7 @@ def _typed_call(context: Any, function: Any, model: Any, data: Any) -> Any:
 _call: Any = intrinsic(_typed_call)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@jit.cached(nogil=True, error_model="numpy")
 def _substeps(
     command: np.ndarray,
     hold: bool,

@@ -1,13 +1,15 @@
 """Use robosuite without letting it change the user's process."""
 
-import importlib
+import importlib.util
 import logging
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from types import ModuleType
 
+from canon_gym import jit
 from canon_gym.errors import SetupError
 from canon_gym.seeding import global_streams_kept
 
@@ -37,8 +39,10 @@ def contained_robosuite() -> Iterator[ModuleType]:
 
 
 def _import() -> ModuleType:
+    found = importlib.util.find_spec("robosuite")
+    cache = jit.writable_cache(Path(found.origin).parent / "utils") if found and found.origin else nullcontext()
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), cache:  # robosuite has cached Numba functions too.
             warnings.filterwarnings("ignore", ".*invalid escape sequence")  # In robosuite's own sources.
             return importlib.import_module("robosuite")
     except ImportError as error:

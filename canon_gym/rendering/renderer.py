@@ -48,8 +48,8 @@ class Camera(NamedTuple):
 
     position: np.ndarray
     rotation: np.ndarray
-    fovy: float
-    """Degrees."""
+    lens: tuple[float, float, float, float]
+    """The focal lengths in x and y, and the principal point from the top left corner, in pixels."""
     near: float
     far: float
 
@@ -73,12 +73,12 @@ class _Buffers(NamedTuple):
 
 
 class Renderer:
-    """Draws square images, with `colour`, with exact pixel `centres` for labels and depth, or both."""
+    """Renders images, with `colour`, with exact pixel `centres` for labels and depth, or both."""
 
-    def __init__(self, size: int, colour: bool, centres: bool) -> None:
+    def __init__(self, size: tuple[int, int], colour: bool, centres: bool) -> None:
         self._size, self._colour = size, colour
         self._samples = np.array(SAMPLES * colour + _CENTRE * centres)
-        self._scratch = np.zeros(SCRATCH_SHAPE, np.float32), np.zeros((-(-size // TILE), size), np.float32)
+        self._scratch = np.zeros(SCRATCH_SHAPE, np.float32), np.zeros((-(-size[0] // TILE), size[1]), np.float32)
         self._stage: Stage | None = None
         self._drawn_from: tuple = ()
         self._backdrop: _Buffers | None = None
@@ -110,7 +110,7 @@ class Renderer:
                 stale = np.zeros(len(poses) + 1, bool)
                 stale[stage.moving + 1] = True
                 self._shade(stage, seen, stale, buffers)
-        instances, shown = np.empty((self._size, self._size), np.intp), np.zeros(len(poses) + 1, bool)
+        instances, shown = np.empty(self._size, np.intp), np.zeros(len(poses) + 1, bool)
         identify(buffers.hits[-1], instances, shown)
         return Render(buffers.rgb, instances, buffers.inverse_depth[-1], shown)
 
@@ -128,28 +128,27 @@ class Renderer:
             instances = instances[np.argsort(np.abs(seen.to_pixels[instances, 2, 3]))]
         rasterize(
             stage.geometry, stage.meshes, seen.to_pixels, instances, on_top, self._samples, camera.near,
-            window or (0, self._size, 0, self._size), buffers.inverse_depth, buffers.hits, *self._scratch,
+            window or (0, self._size[1], 0, self._size[0]), buffers.inverse_depth, buffers.hits, *self._scratch,
         )  # fmt: skip
 
     def _shade(self, stage: Stage, seen: Surfaces, stale: np.ndarray, buffers: _Buffers) -> None:
-        scratch = np.empty(4 * self._size, PREPARED), np.empty(1, RUN)
+        scratch = np.empty(4 * self._size[1], PREPARED), np.empty(1, RUN)
         shade(stage.geometry, stage.textures, seen, buffers.reflection, buffers.hits, stale, *scratch, buffers.rgb)
 
     def _surfaces(self, stage: Stage, poses: np.ndarray, camera: Camera, lights: np.ndarray) -> Surfaces:
-        middle = self._size / 2
-        focal = middle / np.tan(np.radians(camera.fovy) / 2)
-        lens = np.array([[focal, 0, -middle], [0, -focal, -middle], [0, 0, -1]])
+        fx, fy, cx, cy = camera.lens
+        lens = np.array([[fx, 0, -cx], [0, -fy, -cy], [0, 0, -1]])
         relative = poses.copy()
         relative[:, :, :3] *= stage.scales[:, None]
         relative[:, :, 3] -= camera.position
         to_pixels = (lens @ camera.rotation.T) @ relative
-        x, y, z = camera.rotation @ np.array([[1, 0, -middle], [0, -1, middle], [0, 0, -focal]])
+        x, y, z = camera.rotation @ np.array([[1, 0, -cx], [0, -fx / fy, fx / fy * cy], [0, 0, -fx]])
         rays = np.array([x, z, -y])  # A sky texture has y up.
         instances = (stage.meshes, stage.materials, stage.scales, poses, to_pixels)
         return Surfaces(*instances, camera.position, lights, stage.sky, rays, stage.mirror)
 
     def _blank(self, camera: Camera) -> _Buffers:
-        shape = (len(self._samples), self._size, self._size)
+        shape = (len(self._samples), *self._size)
         rgb = np.empty((*shape[1:], 3 * self._colour), np.uint8)
         return _Buffers(np.full(shape, 1 / camera.far, np.float32), np.zeros(shape, np.int32), rgb)
 
@@ -171,7 +170,9 @@ class Renderer:
         materials["colour"] *= stage.reflectance
         above = stage.still[(poses[stage.still, :, 3] - origin) @ normal > 0]
         faint = replace(stage, materials=materials, sky=-1, mirror=-1)
-        behind, mirrored = Renderer(self._size, True, False), Camera(position, rotation, *camera[2:])
+        fx, fy, cx, cy = camera.lens
+        behind = Renderer(self._size, True, False)
+        mirrored = Camera(position, rotation, (fx, fy, self._size[1] - cx, cy), *camera[3:])
         seen, buffers = behind._surfaces(faint, poses, mirrored, lights), behind._blank(camera)
         window = columns[0], columns[-1] + 1, rows[0], rows[-1] + 1
         behind._rasterize(faint, seen, mirrored, above, False, buffers, window)

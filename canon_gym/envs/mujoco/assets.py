@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import mujoco
 import numpy as np
 
+from canon_gym.envs.mujoco.versions import is_srgb
 from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.props import Prop
 from canon_gym.rendering import geometry, shapes, textures
@@ -92,9 +93,9 @@ def geom_textures(model: mujoco.MjModel) -> np.ndarray:
     return of_material(model, model.mat_texid[:, mujoco.mjtTextureRole.mjTEXROLE_RGB], -1)
 
 
-def mean_colour(model: mujoco.MjModel, geom: int) -> Colour:
+def mean_colour(model: mujoco.MjModel, assets: mujoco.MjModel, geom: int) -> Colour:
     texture = geom_textures(model)[geom]
-    tint = 1 if texture < 0 else _texture(model, texture)[:, ::8, ::8].mean(axis=(0, 1, 2)) / 255
+    tint = 1 if texture < 0 else _texture(assets, texture)[:, ::8, ::8].mean(axis=(0, 1, 2)) / 255
     red, green, blue = (geom_colours(model)[geom, :3] * tint).tolist()
     return red, green, blue
 
@@ -104,7 +105,7 @@ def _texture(model: mujoco.MjModel, index: int) -> np.ndarray:
     texels = model.tex_data[model.tex_adr[index] :][: height * width * channels].reshape(height, width, channels)
     if model.tex_type[index] != mujoco.mjtTexture.mjTEXTURE_2D:
         return texels[..., :3].reshape(-1, width, width, 3)
-    if model.tex_colorspace[index] == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB:
+    if is_srgb(model, index):
         # OpenGL decodes these to linear light, and MuJoCo never encodes the image again.
         level = np.arange(256) / 255
         linear = np.where(level <= 0.04045, level / 12.92, ((level + 0.055) / 1.055) ** 2.4)

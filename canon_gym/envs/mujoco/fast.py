@@ -8,9 +8,10 @@ import mujoco
 import numpy as np
 
 from canon_gym.cores import side_by_side
-from canon_gym.envs.mujoco import assets
+from canon_gym.envs.mujoco import assets, versions
 from canon_gym.envs.mujoco.assets import Kind, of_material
-from canon_gym.envs.mujoco.scene import PROP_SHININESS, PROP_SPECULAR, VISIBLE_GROUPS, Layer, clip_planes
+from canon_gym.envs.mujoco.backend import PROP_SHININESS, PROP_SPECULAR, Layer, Source
+from canon_gym.envs.mujoco.cameras import clip_planes, lens
 from canon_gym.errors import InputError
 from canon_gym.frames import Frame
 from canon_gym.ood_variants.appearance import TILES, Texture
@@ -29,7 +30,7 @@ _APPEARANCE = (
     *("geom_group", "geom_type", "geom_dataid", "geom_size", "geom_rgba", "geom_matid", "site_rgba"),
     *("mat_rgba", "mat_emission", "mat_specular", "mat_shininess", "mat_reflectance"),
     *("mat_texid", "mat_texrepeat", "mat_texuniform"),
-    *("light_active", "light_type", "light_castshadow", "light_ambient", "light_diffuse", "light_specular"),
+    *("light_active", "light_castshadow", "light_ambient", "light_diffuse", "light_specular"),
 )
 _building = threading.Lock()
 
@@ -39,13 +40,15 @@ def _refuse(feature: str) -> NoReturn:
 
 
 class FastBackend:
-    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, shared: mujoco.MjModel) -> None:
-        self._model, self._data, self._shared = model, data, shared
-        self._appearance = [getattr(model, name) for name in _APPEARANCE]
+    def __init__(self, source: Source) -> None:
+        self._source, (self._model, self._data, self._shared) = source, source[:3]
+        self._appearance = [*(getattr(source.model, name) for name in _APPEARANCE), versions.light_types(source.model)]
         self._built_from: tuple = ()
         self._renderers: dict[tuple, Renderer] = {}
 
-    def draw(self, cameras: Sequence[int], size: int, colour: bool, centres: bool, layer: Layer) -> list[Frame]:
+    def render(
+        self, cameras: Sequence[int], size: tuple[int, int], colour: bool, centres: bool, layer: Layer
+    ) -> list[Frame]:
         model, data = self._model, self._data
         standing = tuple(placed.prop for placed in layer.placed)
         now = (layer.overrides, layer.props, standing, *(array.tobytes() for array in self._appearance))
@@ -57,10 +60,10 @@ class FastBackend:
             poses = np.concatenate([poses, [placed.pose for placed in layer.placed]])
 
         def shoot(index: int) -> Frame:
-            if model.cam_sensorsize[index].any() or _is_orthographic(model, index):
-                _refuse(f"camera {model.camera(index).name!r}, which is not set by a field of view")
+            if versions.is_orthographic(model, index):
+                _refuse(f"camera {model.camera(index).name!r}, which is orthographic")
             rotation = data.cam_xmat[index].reshape(3, 3)
-            camera = Camera(data.cam_xpos[index], rotation, model.cam_fovy[index], *clip_planes(model))
+            camera = Camera(data.cam_xpos[index], rotation, lens(model, index, size), *clip_planes(model))
             key = (index, size, colour, centres)
             if key not in self._renderers:
                 self._renderers[key] = Renderer(size, colour, centres)
@@ -69,7 +72,7 @@ class FastBackend:
                 _refuse(f"{model.geom(shown - 1).name!r}, which is in view and is translucent or a mirror")
             frame = {"image": image.rgb} if colour else {}
             if centres:
-                frame |= {"geoms": self._geom_of.take(image.instances), "depth": 1 / image.inverse_depth}
+                frame |= {"elements": self._geom_of.take(image.instances), "depth": 1 / image.inverse_depth}
             return frame
 
         # A camera's buffers serve one thread at a time. Labels alone take less time than waking a thread is worth.
@@ -95,9 +98,9 @@ class FastBackend:
 
     def _build(self, layer: Layer, props: tuple[Prop, ...]) -> None:
         model, rgba = self._model, assets.geom_colours(self._model)
-        self._geoms = geoms = np.flatnonzero(np.isin(model.geom_group, VISIBLE_GROUPS) & (rgba[:, 3] > 0))
+        self._geoms = geoms = np.flatnonzero(np.isin(model.geom_group, self._source.geom_groups) & (rgba[:, 3] > 0))
         self._lit_by = np.flatnonzero(model.light_active).tolist()
-        _check(model, geoms, len(props))
+        _check(model, geoms, len(props), self._source.site_groups)
 
         shapes, scales = zip(*(assets.shape_of(model, geom) for geom in geoms), strict=True)
         keys = {key: index for index, key in enumerate(dict.fromkeys(shapes))}
@@ -109,9 +112,9 @@ class FastBackend:
             )
         if np.diff(geometry.starts).max() * CLUSTER > 2**TRIANGLE_BITS:
             _refuse(f"a mesh of more than {2**TRIANGLE_BITS} triangles")
-        materials = _materials(model, rgba)
+        materials = _materials(model, self._shared, rgba)
         overrides = _override(model, materials, layer, geoms, len(textures.levels))
-        skies = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
+        skies = np.flatnonzero(self._shared.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
         moving = np.pad(model.body_weldid[model.geom_bodyid[geoms]] != 0, (0, len(props)))
         # MuJoCo gives a mirror image to the first plane or box that has a reflectance, and to no other.
         flat = np.isin(model.geom_type[geoms], (Kind.mjGEOM_PLANE, Kind.mjGEOM_BOX))
@@ -137,21 +140,16 @@ class FastBackend:
         self._troubled = self._geom_of * np.pad(troubled, (1, len(props)))
 
 
-def _is_orthographic(model: mujoco.MjModel, camera: int) -> bool:
-    renamed = hasattr(model, "cam_projection")  # MuJoCo 3.5
-    return bool((model.cam_projection if renamed else model.cam_orthographic)[camera])
-
-
-def _check(model: mujoco.MjModel, geoms: np.ndarray, props: int) -> None:
+def _check(model: mujoco.MjModel, geoms: np.ndarray, props: int, site_groups: tuple[int, ...]) -> None:
     kinds, active = model.geom_type[geoms], model.light_active.astype(bool)
     features = {
         "height fields or SDF geoms": np.isin(kinds, (Kind.mjGEOM_HFIELD, Kind.mjGEOM_SDF)),
         "an infinite plane": model.geom_size[geoms[kinds == Kind.mjGEOM_PLANE], :2] <= 0,
         "skins or flexes": model.nskin + model.nflex,
         "spatial tendons": model.wrap_type != int(mujoco.mjtWrap.mjWRAP_JOINT),
-        "visible sites": (model.site_rgba[:, 3] > 0) & (model.site_group <= max(VISIBLE_GROUPS)),
+        "visible sites": (model.site_rgba[:, 3] > 0) & np.isin(model.site_group, site_groups),
         "shadows": model.light_castshadow[active],
-        "spot or point lights": model.light_type[active] != int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL),
+        "spot or point lights": versions.light_types(model)[active] != versions.DIRECTIONAL,
         f"more than {MAX_INSTANCES} geoms": len(geoms) + props > MAX_INSTANCES,
     }
     for feature, present in features.items():
@@ -159,7 +157,7 @@ def _check(model: mujoco.MjModel, geoms: np.ndarray, props: int) -> None:
             _refuse(feature)
 
 
-def _materials(model: mujoco.MjModel, rgba: np.ndarray) -> np.ndarray:
+def _materials(model: mujoco.MjModel, shared: mujoco.MjModel, rgba: np.ndarray) -> np.ndarray:
     materials: np.ndarray = np.zeros(model.ngeom, MATERIAL)
     materials["colour"] = rgba[:, :3]
     materials["emission"] = of_material(model, model.mat_emission, 0)
@@ -167,7 +165,7 @@ def _materials(model: mujoco.MjModel, rgba: np.ndarray) -> np.ndarray:
     materials["shininess"] = of_material(model, model.mat_shininess, 0.5) * 128
     materials["texture"] = assets.geom_textures(model)
     for geom in np.flatnonzero(materials["texture"] >= 0):
-        materials["wrapping"][geom], materials["texture_scale"][geom] = _own_wrapping(model, geom)
+        materials["wrapping"][geom], materials["texture_scale"][geom] = _own_wrapping(model, shared, geom)
     return materials
 
 
@@ -177,7 +175,7 @@ def _override(
     """Put the layer's coats into `materials`, and return their textures, which are numbered from `first`."""
     textures: list[Texture] = []
     for surface, override in layer.overrides.items():
-        geoms = layer.geoms[surface]
+        geoms = [geom for geom in layer.elements[surface] if geom < model.ngeom]
         if not isinstance(override, Texture):
             materials["colour"][geoms], materials["texture"][geoms] = override, -1
             continue
@@ -198,12 +196,14 @@ def _prop_materials(props: tuple[Prop, ...], textured: tuple[Prop, ...], first_t
     return np.array(rows, MATERIAL)
 
 
-def _own_wrapping(model: mujoco.MjModel, geom: int) -> tuple[int, np.ndarray]:
+def _own_wrapping(model: mujoco.MjModel, shared: mujoco.MjModel, geom: int) -> tuple[int, np.ndarray]:
     material = model.geom_matid[geom]
-    if model.geom_type[geom] == Kind.mjGEOM_MESH and model.mesh_texcoordadr[model.geom_dataid[geom]] >= 0:
+    if model.geom_type[geom] == Kind.mjGEOM_MESH and shared.mesh_texcoordadr[model.geom_dataid[geom]] >= 0:
         return UV, np.ones(3)
-    cube = model.tex_type[model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB]]
-    return _wrapping(model, geom, None if cube else model.mat_texrepeat[material], model.mat_texuniform[material])
+    cube = shared.tex_type[model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB]]
+    return _wrapping(
+        model, geom, None if cube else versions.texture_repeats(model)[material], model.mat_texuniform[material]
+    )
 
 
 def _wrapping(model: mujoco.MjModel, geom: int, repeat: np.ndarray | None, uniform: bool) -> tuple[int, np.ndarray]:

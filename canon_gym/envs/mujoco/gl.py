@@ -5,6 +5,7 @@ robosuite env's, and is never used or freed while another is current.
 """
 
 import atexit
+import ctypes
 import importlib.util
 import os
 import subprocess
@@ -48,6 +49,10 @@ def back_end() -> str:
     )
 
 
+def _has_global_llvm() -> bool:
+    return sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate")
+
+
 @cache
 def _thread() -> tuple[ThreadPoolExecutor, int]:
     def start(name: str) -> None:
@@ -56,7 +61,8 @@ def _thread() -> tuple[ThreadPoolExecutor, int]:
         atexit.register(context.free)
 
     # Mesa makes its LLVM global, and Triton, which any torch optimizer imports, crashes if it is loaded after that.
-    if importlib.util.find_spec("triton"):
+    # Where Mesa is here already, as after importing robosuite 1.4, it is too late.
+    if importlib.util.find_spec("triton") and not _has_global_llvm():
         importlib.import_module("triton")
     executor = ThreadPoolExecutor(1, "canon-gym-gl")
     executor.submit(start, back_end()).result()
@@ -68,7 +74,7 @@ def run(function: Callable[[], T]) -> T:
     executor, owner = _thread()
     if owner != os.getpid():
         raise SetupError(
-            'OpenGL does not survive fork, and this process was forked after renderer="native" had drawn. Start '
+            'OpenGL does not survive fork, and this process was forked after renderer="native" had rendered. Start '
             'workers with "spawn": for gym.make_vec, vector_kwargs={"context": "spawn"}.'
         )
     return executor.submit(function).result()

@@ -25,9 +25,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-PARTIAL = ".partial"
-"""The suffix of work that resumes. Like a lock and a staged write, it does not count as a folder's content."""
-_LOCK, _STAGED = ".lock", ".staged"
+_LOCK, _STAGED, _PARTIAL = ".lock", ".staged", ".partial"
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PATIENCE = 60
 """Seconds that `staged` waits for another process's write to the same path."""
@@ -125,6 +123,13 @@ def staged(path: StrPath) -> Iterator[Path]:
                 stage.rmdir()
 
 
+def partial_folder(out: StrPath) -> Path:
+    """Where the work on a `reserved` folder is kept, to be resumed: beside it, or inside if its parent is read-only."""
+    out = as_path(out)
+    beside, inside = Path(f"{out.absolute()}{_PARTIAL}"), out / _PARTIAL
+    return inside if inside.exists() or (out.is_dir() and not os.access(beside.parent, os.W_OK)) else beside
+
+
 def write_text(path: StrPath, text: str) -> None:
     with staged(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
@@ -136,7 +141,7 @@ def _exists(path: Path) -> InputError:
 
 def _has_content(folder: Path) -> bool:
     ours = (_LOCK, f"{_LOCK}.held", _STAGED)
-    return any(name != PARTIAL and not (name[0] == "." and name.endswith(ours)) for name in os.listdir(folder))  # noqa: PTH208
+    return any(name != _PARTIAL and not (name[0] == "." and name.endswith(ours)) for name in os.listdir(folder))  # noqa: PTH208
 
 
 def _hidden(path: Path, suffix: str) -> Path:

@@ -1,6 +1,7 @@
 """What cameras give: images, labels and depth, and their names in an observation."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, TypeAlias
@@ -69,16 +70,51 @@ def as_rgb(image: Any) -> np.ndarray:
     return colours if colours.itemsize == 1 else (colours / 257).round().astype(np.uint8)
 
 
-def read_rgb(file: str | os.PathLike[str]) -> np.ndarray:
-    """An image's file, upright, as (H, W, 3) uint8."""
+MAX_SIDE = 8192
+"""No image from a file is held with more pixels than a square of this side."""
+_HUGE = 4096**2
+
+
+class TooLarge(InputError):
+    """An image has too many pixels."""
+
+
+def check_pixels(what: object, height: int, width: int) -> None:
+    if height * width > MAX_SIDE**2:
+        raise TooLarge(
+            f"{what} is {width} x {height} pixels, and the limit is {MAX_SIDE**2:,} pixels ({MAX_SIDE} x {MAX_SIDE}). "
+            "Scale it down."
+        )
+
+
+def read_rgb(file: str | os.PathLike[str], enough: int | None = None) -> np.ndarray:
+    """An image's file, upright, as (H, W, 3) uint8.
+
+    If `enough` pixels along the shorter side will do, a huge image is scaled down, a JPEG while it is decoded.
+    """
     from PIL import Image, ImageOps
 
     try:
-        with Image.open(file) as stored:
-            image: Any = ImageOps.exif_transpose(stored)
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):  # Ours is lower.
+            stored = Image.open(os.path.expanduser(file))  # noqa: PTH111
+        with stored:
+            image: Any = stored
+            if enough and stored.width * stored.height > _HUGE:
+                stored.draft(None, (enough, enough))
+                check_pixels(file, stored.height, stored.width)
+                stored.load()  # Loading turns a TIFF upright, which may swap its sides.
+                factor = max(min(stored.size) // enough, 1)
+                method = Image.Resampling.BOX if stored.mode in ("RGB", "L") else Image.Resampling.NEAREST
+                image = stored.resize((stored.width // factor, stored.height // factor), method)
+            check_pixels(file, image.height, image.width)
+            image = ImageOps.exif_transpose(image)
             # Pillow's own conversion would clip grey of more than 8 bits to white.
             return as_rgb(image if image.mode[0] in "IF" else image.convert("RGBA"))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except TooLarge:
+        raise
+    except Image.DecompressionBombError as error:
+        raise TooLarge(f"{file} is over the limit of {MAX_SIDE} x {MAX_SIDE} pixels. Scale it down.") from error
+    except (OSError, ValueError) as error:
         raise InputError(f"{file} cannot be read as an image. Save it again as PNG, or remove it. {error}") from error
 
 

@@ -13,7 +13,7 @@ from canon_gym.adaptation.data import identity, refuse_presets
 from canon_gym.datasets.robomimic import Dataset
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
-from canon_gym.files import refuse_existing
+from canon_gym.files import StrPath, as_path, reserves_out
 from canon_gym.frames import Label
 from canon_gym.learning.loop import TrainingConfig, fit
 from canon_gym.learning.runtime import half_precision, seeded
@@ -42,11 +42,12 @@ SAM3 = Recipe(sam3.KIND, "labels", epochs=50, learning_rate=5e-4, weight_decay=1
 DA3 = Recipe(da3.KIND, "depth", epochs=100, learning_rate=1e-4, weight_decay=0)
 
 
+@reserves_out(folder=True)
 def train_sam3(
-    data: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    data: StrPath,
+    out: StrPath,
     *,
-    model: str | None = None,
+    model: StrPath | None = None,
     prompts: Any = None,
     device: str = "auto",
     **options: Any,
@@ -55,8 +56,10 @@ def train_sam3(
 
     `options` are `epochs`, `batch_size`, `split` and `seed`.
     """
-    run = _Run(SAM3, Path(data), Path(out), **options)
-    source = sam3.Sam3(replace(run.order, model=model, prompts=prompts, device=device))
+    run = _Run(SAM3, as_path(data), as_path(out), **options)
+    source = sam3.Sam3(
+        replace(run.config, model=None if model is None else os.fspath(model), prompts=prompts, device=device)
+    )
 
     def loss(images: torch.Tensor, labels: torch.Tensor, camera: str) -> torch.Tensor:
         texts = source.texts[camera]
@@ -79,18 +82,21 @@ def union_logits(outputs: Any) -> torch.Tensor:
     return outputs.pred_masks.float().minimum(counts[..., None, None]).amax(dim=1)
 
 
+@reserves_out(folder=True)
 def train_da3(
-    data: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    data: StrPath,
+    out: StrPath,
     *,
-    model: str | None = None,
+    model: StrPath | None = None,
     resolution: int | None = None,
     device: str = "auto",
     **options: Any,
 ) -> float:
     """The same, of a folder for `depth=`."""
-    run = _Run(DA3, Path(data), Path(out), **options)
-    source = da3.DepthAnything3(replace(run.order, model=model, resolution=resolution, device=device))
+    run = _Run(DA3, as_path(data), as_path(out), **options)
+    source = da3.DepthAnything3(
+        replace(run.config, model=None if model is None else os.fspath(model), resolution=resolution, device=device)
+    )
 
     def loss(images: torch.Tensor, depth: torch.Tensor, camera: str) -> torch.Tensor:
         known = depth.isfinite() & (depth > 0)
@@ -112,11 +118,10 @@ class _Run:
         split: str | None = None,
         seed: int = 0,
     ) -> None:
-        refuse_existing(out)
         self._recipe, self._out, self._seed, self._dataset = recipe, out, seed, Dataset(data, split)
         about = self._dataset.about
         refuse_presets(data, about)
-        self.order = ModelConfig(str(out), about["cameras"], lookup(about["env_id"])[0])
+        self.config = ModelConfig(str(out), about["cameras"], lookup(about["env_id"])[0])
         truth = [f"obs/{camera}_{recipe.truth}" for camera in about["cameras"]]
         if about.get("view", "rgb") != "rgb" or not all(map(self._dataset.has, truth)):
             raise InputError(f"{data} lacks raw images with true {recipe.truth}. `collect` and `convert` write both.")
@@ -127,7 +132,7 @@ class _Run:
         self._training |= {"weight_decay": recipe.weight_decay, **asdict(self._budget)}
 
     def train(self, source: sam3.Sam3 | da3.DepthAnything3, loss: Loss, **config: Any) -> float:
-        dataset, cameras = self._dataset, self.order.cameras
+        dataset, cameras = self._dataset, self.config.cameras
 
         def blocks(key: str) -> Iterator[np.ndarray]:
             return (arrays[key] for arrays in dataset.read([key]))

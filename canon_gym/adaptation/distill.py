@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,10 @@ from canon_gym.datasets.video import open_video_dataset
 from canon_gym.datasets.video.dataset import VideoDataset, VideoEpisode
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
-from canon_gym.files import refuse_existing
+from canon_gym.files import StrPath, as_path, reserves_out
 from canon_gym.frames import Frame, Label
 from canon_gym.learning.loop import TrainingConfig
-from canon_gym.learning.runtime import pick_device
+from canon_gym.learning.runtime import check_batch, pick_device
 from canon_gym.learning.workspace import workspace
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.perception.pixels import as_tensor
@@ -31,9 +30,10 @@ _SAME_SURFACE = 0.12
 """How far a colour may lie from the background's commonest, in any channel, and count as the table."""
 
 
+@reserves_out(folder=True)
 def distill(
-    data: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
-    out: str | os.PathLike[str],
+    data: StrPath | Sequence[StrPath],
+    out: StrPath,
     masks: Any,
     *,
     prompts: Any = None,
@@ -52,7 +52,7 @@ def distill(
         every: Use every so-many-th frame. Neighbours teach little more, and cost the teacher as much.
         resolution: Of the student, which squeezes images to a square of this side.
     """
-    refuse_existing(out := Path(out).expanduser())
+    out = as_path(out)
     datasets = [open_video_dataset(path, cameras) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
     if len({frozenset(each.cameras) for each in datasets}) != 1:
         raise InputError(f"Give videos of the same cameras, or choose some; not {[f.cameras for f in datasets]}.")
@@ -62,20 +62,22 @@ def distill(
         raise InputError(f"resolution must be even, not {resolution}.")
     if masks == ORACLE:
         raise InputError("The teacher must be a model. To learn from the simulator, use `canon-gym train segmenter`.")
-    cameras, episodes = datasets[0].cameras, [(each, take) for each in datasets for take in each.episodes]
-    counts = [-(-take.steps // whole_number("every", every, 1, 10**6)) * len(cameras) for _, take in episodes]
+    cameras, episodes = datasets[0].cameras, [(each, episode) for each in datasets for episode in each.episodes]
+    counts = [-(-episode.steps // whole_number("every", every, 1, 10**6)) * len(cameras) for _, episode in episodes]
     if sum(counts) > (most := MAX_FRAMES * IMAGE_SIZE**2 // resolution**2):
         raise InputError(f"That is {sum(counts)} frames, and at most {most} are held at {resolution} px. Raise every.")
     tasks, where = [lookup(each.about["env_id"])[0] for each in datasets if each.about], pick_device(device)
+    check_batch(budget.batch_size, resolution**2, where)
     teacher = Canonicalizer(
         masks=masks, prompts=prompts, cameras=cameras, task=next(iter(tasks), None), device=str(where)
     )
 
-    def labelled(source: VideoDataset, take: VideoEpisode) -> Iterator[np.ndarray]:
-        for clip in perceived(source, take, teacher, every):
+    def labelled(source: VideoDataset, episode: VideoEpisode) -> Iterator[np.ndarray]:
+        for clip in perceived(source, episode, teacher, every):
             yield from (_example(frame, resolution) for frame in clip.values())
 
-    taught = {key: value for key, value in teacher.describe().items() if key in ("masks", "masks_sha256", "prompts")}
+    record = teacher.describe(*(shape for each in datasets for shape in each.shapes))
+    taught = {key: value for key, value in record.items() if key.startswith("masks") or key == "prompts"}
     training = {"teacher": taught, "frames": sum(counts), "every": every, "seed": seed, **asdict(budget)}
     recipe = {"data": [identity(each.path) for each in datasets], "cameras": cameras, "resolution": resolution}
     with workspace(out, recipe | training) as space:

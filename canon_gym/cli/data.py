@@ -12,11 +12,11 @@ from canon_gym.cli.options import (
     Cameras,
     Depth,
     Device,
-    FootageCameras,
     ImageSize,
     Masks,
     Prompts,
     Renderer,
+    VideoCameras,
     image_size_option,
     parse_prompts,
 )
@@ -50,7 +50,7 @@ def collect(
     stored: Annotated[Path | None, Option(help="RLBench only: replay the dataset under this root folder.")] = None,
     shift: Annotated[
         list[str] | None,
-        Option(metavar="FACTOR[=LOW:HIGH]", help="Draw this factor anew each episode, at severities 0:1. Repeat."),
+        Option(metavar="FACTOR[=LOW:HIGH]", help="Sample this factor anew each episode, at severities 0:1. Repeat."),
     ] = None,
 ) -> None:
     """Record the scripted expert's demonstrations, in robomimic's format."""
@@ -68,14 +68,14 @@ def collect(
         stored=stored,
         shifts=[parse_factor(text) for text in shift or []],
     )
-    print(f"Wrote {written} demonstrations to {out}." + f" {failed} failed attempts were dropped." * bool(failed))
+    print(f"Wrote {written} demonstrations to {out}." + (f" {failed} failed attempts were dropped." if failed else ""))
 
 
 def convert(
     data: Annotated[Path, Argument(help="A robomimic or robosuite HDF5 file, or a DataCollectionWrapper's folder.")],
     out: NewFile,
-    env: Annotated[str | None, Option(help="The variant to draw, such as CanonLift-OOD2. [default: DATA's]")] = None,
-    view: Annotated[str, Option(help="From rgb, training can draw any view.")] = "rgb",
+    env: Annotated[str | None, Option(help="The variant to render, such as CanonLift-OOD2. [default: DATA's]")] = None,
+    view: Annotated[str, Option(help="From rgb, training can render any view.")] = "rgb",
     masks: Masks = "learned",
     depth: Depth = "learned",
     prompts: Prompts = None,
@@ -85,7 +85,7 @@ def convert(
     controller: Controller = None,
     device: Device = "auto",
 ) -> None:
-    """Draw demonstrations again from their simulator states, in any view and variant."""
+    """Render demonstrations again from their simulator states, in any view and variant."""
     from canon_gym.datasets.convert import convert
 
     about = convert(
@@ -114,7 +114,7 @@ def canonicalize(
     masks: Masks = "learned",
     depth: Depth = "learned",
     prompts: Prompts = None,
-    cameras: FootageCameras = None,
+    cameras: VideoCameras = None,
     task: Annotated[str | None, Option(help="The task whose bundled segmenter or text is meant.")] = None,
     device: Device = "auto",
 ) -> None:

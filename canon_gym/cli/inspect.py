@@ -48,7 +48,7 @@ def list_tasks() -> None:
 
 
 def doctor() -> None:
-    """Check what runs on this machine, and say how to mend the rest. Exits with 1 if Lift does not run."""
+    """Check what runs on this machine, and say how to fix the rest. Exits with 1 if Lift does not run."""
     import torch
 
     from canon_gym import __version__

@@ -7,12 +7,15 @@ from pathlib import Path
 
 import typer
 
+from canon_gym.files import as_path
+
 
 @contextmanager
-def resumable(out: Path | str | None) -> Iterator[None]:
-    """On Ctrl-C, say how to go on."""
+def resumable(kept: Path | None) -> Iterator[None]:
+    """On Ctrl-C, say how to go on. `kept` is the folder that holds the finished work, if any was finished."""
     try:
         yield
     except KeyboardInterrupt:
-        print("Stopped." + f" What is finished is in {out}; the same --out resumes." * bool(out), file=sys.stderr)
+        advice = f" What is finished is in {kept}; the same --out resumes." if kept and as_path(kept).exists() else ""
+        print(f"Stopped.{advice}", file=sys.stderr)
         raise typer.Exit(130) from None

@@ -43,7 +43,7 @@ Prompts = Annotated[
     str | None, Option(help="For sam3 and sam2: the target's text, sim, JSON, or a .json file. [default: the task's]")
 ]
 Cameras = Annotated[list[str] | None, Option("--camera", help="Repeat for each camera. [default: the task's]")]
-FootageCameras = Annotated[
+VideoCameras = Annotated[
     list[str] | None, Option("--camera", help="An HDF5 file's cameras to use, or a name for a video's. Repeat.")
 ]
 Renderer = Annotated[str | None, Option(help="fast or native. [default: the task's]")]

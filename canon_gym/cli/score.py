@@ -1,13 +1,14 @@
 """score."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from canon_gym.cli.options import Cameras, Device, ImageSize, Prompts, Renderer, parse_prompts
-from canon_gym.files import refuse_existing, write_text
+from canon_gym.files import reserved, write_text
 
 _COLUMNS = {
     "iou_robot": "robot IoU",
@@ -38,14 +39,13 @@ def score(
     from canon_gym.cli.terminal import show
     from canon_gym.evaluation.perception import score_perception
 
-    if out:
-        refuse_existing(out)
     optics: dict[str, Any] = {"cameras": cameras or None, "image_size": image_size, "renderer": renderer}
-    found = score_perception(
-        task, masks, depth, prompts=parse_prompts(prompts), episodes=episodes, seed=seed, device=device, **optics
-    )
-    if out:
-        write_text(out, json.dumps(found, indent=1) + "\n")
+    with reserved(out) if out else nullcontext():
+        found = score_perception(
+            task, masks, depth, prompts=parse_prompts(prompts), episodes=episodes, seed=seed, device=device, **optics
+        )
+        if out:
+            write_text(out, json.dumps(found, indent=1) + "\n")
     keys = [key for key in _COLUMNS if key in found["rows"][0]]
     rows = [
         [
@@ -56,8 +56,10 @@ def score(
         for row in found["rows"]
     ]
     names = " and ".join(dict.fromkeys(found[key] for key in ("masks", "depth") if found[key]))
-    title = f"{found['task']}: {names}" + ", started from the simulator's first frame (an oracle)" * found["oracle"]
+    title = f"{found['task']}: {names}" + (
+        ", started from the simulator's first frame (an oracle)" if found["oracle"] else ""
+    )
     lost = sum({row["variant"]: row["episodes_not_started"] for row in found["rows"]}.values())
     note = f"Pixels are pooled over {episodes} episodes, without their first frames."
-    note += f" In {lost} episodes a prompt found nothing, and the masks count as empty." * bool(lost)
+    note += f" In {lost} episodes a prompt found nothing, and the masks count as empty." if lost else ""
     show(title, ["variant", "camera", *(_COLUMNS[key] for key in keys)], rows, note, 2)

@@ -13,14 +13,15 @@ from canon_gym.cli.options import (
     Cameras,
     Depth,
     Device,
-    FootageCameras,
     Masks,
     Prompts,
     Renderer,
+    VideoCameras,
     parse_prompts,
 )
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, one_of
+from canon_gym.files import partial_folder
 
 Out = Annotated[Path, Option(help="A new checkpoint folder.")]
 Steps = Annotated[int | None, Option(help="Optimizer steps. [default: a few minutes' worth on a CPU]")]
@@ -42,7 +43,6 @@ def _budget(default: Any, **changes: float | None) -> Any:
 
 
 @train.command()
-@resumable("<out>.partial")
 def policy(
     data: Annotated[Path, Argument(help="A file of demonstrations.")],
     out: Out,
@@ -69,16 +69,16 @@ def policy(
     from canon_gym.policies.train import PRESETS, train_policy
 
     default = PRESETS[one_of("preset", preset, PRESETS)].budget
-    loss = train_policy(
-        data, out, preset=preset, settings=parse(setting or []), view=view, masks=masks, depth=depth, blind=blind,
-        prompts=parse_prompts(prompts), recolour=recolour, split=split, seed=seed, device=device, logs=logs,
-        budget=_budget(default, steps=steps, batch_size=batch_size, learning_rate=learning_rate),
-    )  # fmt: skip
+    with resumable(partial_folder(out)):
+        loss = train_policy(
+            data, out, preset=preset, settings=parse(setting or []), view=view, masks=masks, depth=depth, blind=blind,
+            prompts=parse_prompts(prompts), recolour=recolour, split=split, seed=seed, device=device, logs=logs,
+            budget=_budget(default, steps=steps, batch_size=batch_size, learning_rate=learning_rate),
+        )  # fmt: skip
     print(f"Wrote {out}, for --policy. Final loss: {loss:.3f}.")
 
 
 @train.command()
-@resumable("<out>.partial")
 def segmenter(
     task: Annotated[str, Argument(help="Such as CanonLift. Only its ID scene is rendered.")],
     out: Out,
@@ -100,10 +100,11 @@ def segmenter(
     from canon_gym.perception.train import BUDGET, train_segmenter
 
     budget = _budget(BUDGET, steps=steps, batch_size=batch_size, learning_rate=learning_rate)
-    loss = train_segmenter(
-        found, out, cameras=cameras or None, renderer=renderer, start=start, budget=budget, seed=seed, device=device,
-        **_given(frames=frames, clutter=clutter),
-    )  # fmt: skip
+    with resumable(partial_folder(out)):
+        loss = train_segmenter(
+            found, out, cameras=cameras or None, renderer=renderer, start=start, budget=budget, seed=seed,
+            device=device, **_given(frames=frames, clutter=clutter),
+        )  # fmt: skip
     print(f"Wrote {out}, for masks= and depth=. Final loss: {loss:.3f}.")
 
 
@@ -118,7 +119,6 @@ def bundled(task: Annotated[str, Argument(help="Such as CanonLift.")], device: D
 
 
 @train.command()
-@resumable("<out>.partial")
 def sam3(
     data: Demonstrations,
     out: Out,
@@ -134,12 +134,12 @@ def sam3(
     from canon_gym.adaptation.adapters import train_sam3
 
     options = {"epochs": epochs, "batch_size": batch_size, "split": split, "seed": seed}
-    loss = train_sam3(data, out, model=model, prompts=parse_prompts(prompts), device=device, **options)
+    with resumable(partial_folder(out)):
+        loss = train_sam3(data, out, model=model, prompts=parse_prompts(prompts), device=device, **options)
     print(f"Wrote {out}, for masks=. Final loss: {loss:.3f}.")
 
 
 @train.command()
-@resumable("<out>.partial")
 def da3(
     data: Demonstrations,
     out: Out,
@@ -155,18 +155,18 @@ def da3(
     from canon_gym.adaptation.adapters import train_da3
 
     options = {"epochs": epochs, "batch_size": batch_size, "split": split, "seed": seed}
-    loss = train_da3(data, out, model=model, resolution=resolution, device=device, **options)
+    with resumable(partial_folder(out)):
+        loss = train_da3(data, out, model=model, resolution=resolution, device=device, **options)
     print(f"Wrote {out}, for depth=. Final loss: {loss:.3f}.")
 
 
 @train.command()
-@resumable("<out>.partial")
 def distill(
     data: Annotated[list[Path], Argument(help=f"Each a {VIDEO_INPUT}.")],
     out: Out,
     masks: Annotated[str, Option(help="The teacher: sam2, sam3 or a folder.")],
     prompts: Prompts = None,
-    cameras: FootageCameras = None,
+    cameras: VideoCameras = None,
     every: Annotated[int, Option(help="Use every so-many-th frame.")] = 1,
     resolution: Annotated[int, Option(help="The side of the square in which the student works.")] = 84,
     steps: int = 3000,
@@ -177,8 +177,9 @@ def distill(
     """Train the compact segmenter on a large model's masks. The same command again resumes."""
     from canon_gym.adaptation.distill import BUDGET, distill
 
-    loss = distill(
-        data, out, masks, prompts=parse_prompts(prompts), cameras=cameras, every=every, resolution=resolution,
-        budget=_budget(BUDGET, steps=steps, batch_size=batch_size), seed=seed, device=device,
-    )  # fmt: skip
+    with resumable(partial_folder(out)):
+        loss = distill(
+            data, out, masks, prompts=parse_prompts(prompts), cameras=cameras, every=every, resolution=resolution,
+            budget=_budget(BUDGET, steps=steps, batch_size=batch_size), seed=seed, device=device,
+        )  # fmt: skip
     print(f"Wrote {out}, for masks=. Final loss: {loss:.3f}.")

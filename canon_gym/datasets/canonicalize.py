@@ -1,6 +1,5 @@
 """Put stored frames through perception and a view."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from canon_gym.datasets.video import media, open_video_dataset
-from canon_gym.datasets.video.dataset import CLIP, Clip, VideoDataset, VideoEpisode
+from canon_gym.datasets.video.dataset import Clip, VideoDataset, VideoEpisode
 from canon_gym.datasets.video.hdf5 import Hdf5
 from canon_gym.envs.phrase import PHRASE
 from canon_gym.errors import InputError, one_of
-from canon_gym.files import refuse_existing, staged
+from canon_gym.files import StrPath, as_path, reserved, staged
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.perception.prompts import NothingFound
 from canon_gym.progress import track
@@ -20,8 +19,8 @@ from canon_gym.views import VIEWS
 
 
 def canonicalize(
-    data: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    data: StrPath,
+    out: StrPath,
     view: str = "l0",
     *,
     cameras: Sequence[str] | None = None,
@@ -32,11 +31,18 @@ def canonicalize(
 
     Args:
         out: For HDF5, a new file that keeps all else. Otherwise a new .mp4 or .mkv, or a folder for PNG files.
-        cameras: Those of an HDF5 file to redraw, or the name that a video's camera has for the segmenter.
+        cameras: Those of an HDF5 file to canonicalize, or the name that a video's camera has for the segmenter.
         task: Whose bundled segmenter or text to use. A file of canon_gym's knows its own.
         perception: `masks`, `depth`, `prompts`, `palette` and `device`, as in `gym.make`.
     """
-    refuse_existing(out := Path(out).expanduser())
+    out = as_path(out)
+    with reserved(out, folder=out.suffix.lower() not in (*media.VIDEOS, *Hdf5.SUFFIXES)):
+        return _canonicalize(data, out, view, cameras, task, perception)
+
+
+def _canonicalize(
+    data: StrPath, out: Path, view: str, cameras: Sequence[str] | None, task: str | None, perception: dict[str, Any]
+) -> int:
     dataset = open_video_dataset(data, cameras)
     if not isinstance(dataset, Hdf5):
         if out.suffix[1:2].isalpha() and out.suffix.lower() not in media.VIDEOS:
@@ -46,35 +52,38 @@ def canonicalize(
     elif out.suffix.lower() not in Hdf5.SUFFIXES:
         raise InputError(f"An HDF5 file becomes another. Let {out} end in .hdf5.")
     canonicalizer = Canonicalizer(view, cameras=dataset.cameras, task=task or dataset.about.get("env_id"), **perception)
+    record = canonicalizer.describe(*dataset.shapes)
 
-    def draw(take: VideoEpisode) -> Iterator[dict[str, np.ndarray]]:
-        for clip in perceived(dataset, take, canonicalizer):
+    def render(episode: VideoEpisode) -> Iterator[dict[str, np.ndarray]]:
+        for clip in perceived(dataset, episode, canonicalizer):
             yield {camera: canonicalizer.draw(frame) for camera, frame in clip.items()}
 
     with staged(out) as scratch:
         if isinstance(dataset, Hdf5):
-            dataset.rewrite(scratch, draw, canonicalizer.describe())
+            dataset.rewrite(scratch, render, record)
         elif isinstance(dataset, media.ImageSequence):
-            frames = (frame for clip in draw(dataset.episodes[0]) for frame in clip[dataset.cameras[0]])
-            media.write(scratch, frames, dataset.names, dataset.fps)
-    return sum(take.steps for take in dataset.episodes) * len(dataset.cameras)
+            frames = (frame for clip in render(dataset.episodes[0]) for frame in clip[dataset.cameras[0]])
+            media.write(scratch, frames, dataset.names, dataset.fps, record)
+    return sum(episode.steps for episode in dataset.episodes) * len(dataset.cameras)
 
 
 def perceived(
-    dataset: VideoDataset, take: VideoEpisode, canonicalizer: Canonicalizer, every: int = 1
+    dataset: VideoDataset, episode: VideoEpisode, canonicalizer: Canonicalizer, every: int = 1
 ) -> Iterator[Clip]:
     """Every so-many-th frame of an episode, with what `canonicalizer` finds in it."""
     if PHRASE in canonicalizer.reads:
-        raise InputError(f"Only a simulator names its target, and {dataset.path} is footage. Write it out in prompts.")
-    place = f"{take.name} ({dataset.episodes.index(take) + 1} of {len(dataset.episodes)})"
+        raise InputError(
+            f"Only a simulator names its target, and {dataset.path} is a recording. Write it out in prompts."
+        )
+    place = f"{episode.name} ({dataset.episodes.index(episode) + 1} of {len(dataset.episodes)})"
     row = 0
-    for clip in track(take.clips(canonicalizer.reads), place, -(-take.steps // CLIP)):
+    for clip in track(episode.clips(canonicalizer.reads), place, -(-episode.steps // dataset.clip_length)):
         count, rows = len(clip[dataset.cameras[0]][canonicalizer.reads[0]]), slice(-row % every, None, every)
         if rows.start < count:
             chosen = {camera: {key: values[rows] for key, values in frame.items()} for camera, frame in clip.items()}
             try:
                 seen = canonicalizer.perceive_clip(chosen, first=row == 0)
             except NothingFound as error:
-                raise InputError(f"{take.name} of {dataset.path}: {error}") from error
+                raise InputError(f"{episode.name} of {dataset.path}: {error}") from error
             yield seen
         row += count

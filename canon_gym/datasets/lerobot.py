@@ -1,7 +1,6 @@
 """Our datasets as LeRobot's, and back, through LeRobot's own classes. Nothing is fetched or uploaded."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -9,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from canon_gym.config import IMAGE_SIZES, EnvConfig
+from canon_gym.config import EnvConfig, image_shape
 from canon_gym.datasets import robomimic, rows
 from canon_gym.datasets.robomimic import Dataset, Demonstration
 from canon_gym.envs.phrase import PHRASE_MARK
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import lookup
-from canon_gym.errors import CanonError, InputError, one_of, require, whole_number
-from canon_gym.files import refuse_existing, staged, write_text
+from canon_gym.errors import CanonError, InputError, one_of, require
+from canon_gym.files import StrPath, as_path, reserves_out, staged
 from canon_gym.progress import track
 from canon_gym.views import VIEWS
 
@@ -29,10 +28,10 @@ _NO_REPOSITORY = "a local folder"
 """LeRobot asks the Hub for whatever a folder lacks. The Hub's client rejects this name before it sends anything."""
 
 
-def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *, split: str | None = None) -> int:
+@reserves_out(folder=True)
+def export_lerobot(data: StrPath, out: StrPath, *, split: str | None = None) -> int:
     """Write a LeRobotDataset to the new folder `out`, with the images as `data` holds them. Return its episodes."""
-    out, source = Path(out).expanduser(), Dataset(Path(data).expanduser(), split)
-    refuse_existing(out)
+    source = Dataset(data, split)
     about, (task, _) = source.about, lookup(source.about["env_id"])
     if VIEWS[about.get("view", "rgb")].channels != 3:
         raise InputError(f"LeRobot's images have three channels, and the view {about['view']} of {data} has not.")
@@ -42,11 +41,11 @@ def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *,
     with closing(TaskEnv(task, EnvConfig(controller=about.get("controller")))) as env:
         robots = task.own["robots"] if task.own else [getattr(env.simulator, "robot", "Panda")]
         robot, state = "+".join(robots).lower(), _state_names(env.simulator.state_size)
-        fps, size, action = env.simulator.control_rate, about["image_size"], env.action_space.shape
+        fps, size, action = env.simulator.control_rate, image_shape(about["image_size"]), env.action_space.shape
 
     def feature(key: str) -> dict[str, Any]:
         if key.startswith(IMAGES):  # PNG, since a video would blur a canonical image's few colours into many.
-            return {"dtype": "image", "shape": (size, size, 3), "names": ["height", "width", "channels"]}
+            return {"dtype": "image", "shape": (*size, 3), "names": ["height", "width", "channels"]}
         if key == STATE:
             return {"dtype": "float32", "shape": (len(state),), "names": state}
         dtype = "bool" if key == "next.done" else "float32"
@@ -69,13 +68,14 @@ def export_lerobot(data: str | os.PathLike[str], out: str | os.PathLike[str], *,
             target.finalize()
         splits = {name: sorted(set(members) & set(source.names)) for name, members in source.splits.items()}
         record = {"about": about, "env_args": source.settings("env_args"), "names": source.names, "splits": splits}
-        write_text(scratch / _RECORD, json.dumps(record, indent=1))
+        (scratch / _RECORD).write_text(json.dumps(record, indent=1))
     return len(source.names)
 
 
+@reserves_out()
 def import_lerobot(
-    folder: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    folder: StrPath,
+    out: StrPath,
     env_id: str | None = None,
     *,
     cameras: Mapping[str, str] | None = None,
@@ -86,8 +86,7 @@ def import_lerobot(
     An export of ours says what it is. For any other, `env_id` names the task, `cameras` maps our cameras to its
     features where they are not `observation.images.<camera>`, and `controller` is as in `gym.make`.
     """
-    folder, out = Path(folder).expanduser(), Path(out).expanduser()
-    refuse_existing(out)
+    folder = as_path(folder)
     if not (folder / "meta" / "info.json").is_file():
         raise InputError(f"{folder} has no meta/info.json, so it is no LeRobotDataset. Download one there first.")
     with _reading(folder):
@@ -126,9 +125,9 @@ def _describe(
     (task, (variant,)), first = lookup(env_id), source[0]
     cameras = cameras or {camera: IMAGES + camera for camera in task.cameras}
     shapes = {tuple(first[one_of("camera feature", key, source.meta.camera_keys)].shape) for key in cameras.values()}
-    size = whole_number("The images' size", max(shapes)[-1], *IMAGE_SIZES)
-    if shapes != {(3, size, size)}:
-        raise InputError(f"The images of {folder} have shapes {sorted(shapes)}. Ours are square, and of one size.")
+    size = image_shape(max(shapes)[-2:])
+    if shapes != {(3, *size)}:
+        raise InputError(f"The images of {folder} have shapes {sorted(shapes)}. Ours are RGB, and all of one size.")
     state, action = (first[one_of("feature", key, source.features)].numpy() for key in (STATE, ACTION))
     if state.shape != (len(STATE_NAMES),) or abs(np.linalg.norm(state[3:7]) - 1) > 1e-3:
         raise InputError(f"{STATE} of {folder} starts as {state.tolist()}, and ours is {', '.join(STATE_NAMES)}.")
@@ -148,7 +147,7 @@ def _describe(
 def _state_names(size: int) -> list[str]:
     """A user's env may have several arms."""
     arms = size // len(STATE_NAMES)
-    return [f"arm{arm}." * (arms > 1) + name for arm in range(arms) for name in STATE_NAMES]
+    return [f"arm{arm}.{name}" if arms > 1 else name for arm in range(arms) for name in STATE_NAMES]
 
 
 def _array(tensor: Any, key: str) -> np.ndarray:
@@ -164,7 +163,7 @@ def _dataset_class() -> Any:
 
 @contextmanager
 def _without_bars() -> Iterator[None]:
-    """Hugging Face's `datasets` would draw one for each episode, across ours."""
+    """Hugging Face's `datasets` would show one for each episode, across ours."""
     _dataset_class()  # So that a missing extra is reported by LeRobot's name.
     datasets = require("datasets", "lerobot")
     shown = not datasets.are_progress_bars_disabled()

@@ -30,26 +30,27 @@ def contact_sheet(
 ) -> Image.Image:
     """One scene, part of the way through the expert's episode. Each cell has its cameras side by side."""
     actions, font = _approach(env, seed), ImageFont.load_default(15)
-    tile = _TILE if len(views) <= 3 and len(variants) <= 8 else _TILE // 2
+    side, shape = _TILE if len(views) <= 3 and len(variants) <= 8 else _TILE // 2, env.config.image_shape
+    height, width = (max(round(side * length / max(shape)), _HEADING) for length in shape)
     margin = max(_MARGIN, *(int(font.getlength(variant[:28])) + 2 * _GAP for variant in variants))
-    lefts = np.cumsum([margin, *(len(canonicalizer.cameras) * tile + _GAP for canonicalizer in views)]).tolist()
-    sheet = Image.new("RGB", (lefts[-1], _HEADING + len(variants) * (tile + _GAP)), "white")
+    lefts = np.cumsum([margin, *(len(canonicalizer.cameras) * width + _GAP for canonicalizer in views)]).tolist()
+    sheet = Image.new("RGB", (lefts[-1], _HEADING + len(variants) * (height + _GAP)), "white")
     pen = ImageDraw.Draw(sheet)
     for canonicalizer, left in zip(views, lefts, strict=False):
         pen.text(
-            (left + len(canonicalizer.cameras) * tile // 2, _HEADING // 2),
+            (left + len(canonicalizer.cameras) * width // 2, _HEADING // 2),
             title_of(canonicalizer),
             "black",
             font,
             anchor="mm",
         )
     for row, (variant, shifts) in enumerate(variants.items()):
-        top = _HEADING + row * (tile + _GAP)
-        pen.text((margin // 2, top + tile // 2), variant[:28], "black", font, anchor="mm")
+        top = _HEADING + row * (height + _GAP)
+        pen.text((margin // 2, top + height // 2), variant[:28], "black", font, anchor="mm")
         for canonicalizer, left in zip(views, lefts, strict=False):
             for index, image in enumerate(_after(actions, env, seed, shifts, canonicalizer)):
-                enlarged = Image.fromarray(image).resize((tile, tile), Image.Resampling.NEAREST)
-                sheet.paste(enlarged, (left + index * tile, top))
+                enlarged = Image.fromarray(image).resize((width, height), Image.Resampling.NEAREST)
+                sheet.paste(enlarged, (left + index * width, top))
     return sheet
 
 
@@ -61,15 +62,18 @@ def factor_sheet(env: TaskEnv, seed: int = 0) -> Image.Image:
         for name, kind in FACTORS.items()
         if name not in env.task.lacks
     }
-    actions, raw, size = _approach(env, seed), Canonicalizer("rgb", cameras=env.cameras[:1]), env.config.image_size
-    width, height = len(_SEVERITIES) * (size + 1) + 2 * _GAP, size + _HEADING
+    actions, raw = _approach(env, seed), Canonicalizer("rgb", cameras=env.cameras[:1])
+    rows, columns = env.config.image_shape
+    width, height = len(_SEVERITIES) * (columns + 1) + 2 * _GAP, rows + _HEADING
     sheet = Image.new("RGB", (_ACROSS * width, -(-len(blocks) // _ACROSS) * height), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
     for index, (title, appearances) in enumerate(blocks.items()):
         left, top = index % _ACROSS * width + _GAP, index // _ACROSS * height + _HEADING
         pen.text((left, top - _GAP), title, "black", font, anchor="ls")
         for column, shifts in enumerate(appearances):
-            sheet.paste(Image.fromarray(_after(actions, env, seed, shifts, raw)[0]), (left + column * (size + 1), top))
+            sheet.paste(
+                Image.fromarray(_after(actions, env, seed, shifts, raw)[0]), (left + column * (columns + 1), top)
+            )
     return sheet
 
 

@@ -70,9 +70,9 @@ def score_perception(
             for episode in track(range(seed, seed + episodes), variant):
                 tally.add(_frames(env, episode, appearance))
             rows += [{"variant": variant, **row} for row in tally.rows()]
-        seen = {key: value for key, value in canonicalizer.describe().items() if key != "view"} | {
-            "oracle": prompts == ORACLE
-        }
+        seen = {
+            key: value for key, value in canonicalizer.describe(env.config.image_shape).items() if key != "view"
+        } | {"oracle": prompts == ORACLE}
         seen |= {key: None for key, choice in (("masks", masks), ("depth", depth)) if choice is None}
         setup = env.config.simulator_record() | {"device": device}
     run = {"task": task.name, "episodes": episodes, "seed": seed, "versions": task.versions()}
@@ -91,7 +91,7 @@ class _Tally:
     """An episode's first frame is left out, since a tracker is told what is in it."""
 
     def __init__(self, canonicalizer: Canonicalizer, masks: bool, depth: bool) -> None:
-        self._eyes, self._masks, self._depth = canonicalizer, masks, depth
+        self._canonicalizer, self._masks, self._depth = canonicalizer, masks, depth
         self._overlaps = np.zeros((len(canonicalizer.cameras), len(WITH_GRIPPER), 2), int)
         self._errors: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((len(canonicalizer.cameras), 2)))
         """Each camera's sum, and its count of pixels."""
@@ -102,17 +102,17 @@ class _Tally:
         """An episode. If a tracker finds nothing to start from, all its masks count as empty."""
         opening, lost = next(frames), False
         try:
-            if self._eyes.tracks:
-                self._eyes.perceive(opening, first=[True])
+            if self._canonicalizer.tracks:
+                self._canonicalizer.perceive(opening, first=[True])
         except NothingFound:
             lost = True
         self._lost += lost
         for truth in frames:
             start = time.perf_counter()
-            seen = {"labels": np.zeros_like(truth["labels"])} if lost else self._eyes.perceive(truth)
-            self._seconds += [time.perf_counter() - start] * (not lost)
+            seen = {"labels": np.zeros_like(truth["labels"])} if lost else self._canonicalizer.perceive(truth)
+            self._seconds += [] if lost else [time.perf_counter() - start]
             self._frames += 1
-            for camera in range(len(self._eyes.cameras)):
+            for camera in range(len(self._canonicalizer.cameras)):
                 labels = truth["labels"][0, camera]
                 if self._masks:
                     self._overlaps[camera] += overlaps(seen["labels"][0, camera], labels, WITH_GRIPPER)
@@ -123,13 +123,13 @@ class _Tally:
                         self._errors[key][camera] += errors.sum(), errors.size
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        cameras = self._eyes.cameras
+        cameras = self._canonicalizer.cameras
         cost = 1000 * float(np.median(self._seconds)) / len(cameras) if self._seconds else None
         for name, chosen in [(ALL, slice(None)), *((name, slice(i, i + 1)) for i, name in enumerate(cameras))]:
             row: dict[str, Any] = {"camera": name, "frames": self._frames * len(cameras[chosen])}
             if self._masks:
                 row |= {f"iou_{k}": value for k, value in iou(self._overlaps[chosen].sum(axis=0), WITH_GRIPPER).items()}
-            for key in ("depth_error", "relief_error") * self._depth:
+            for key in ("depth_error", "relief_error") if self._depth else ():
                 total, pixels = self._errors[key][chosen].sum(axis=0).tolist()
                 row[key] = total / pixels if pixels else None
             yield row | {"ms_per_frame": cost, "episodes_not_started": self._lost}

@@ -10,7 +10,7 @@ import safetensors.torch
 from torch import nn
 
 from canon_gym.errors import InputError
-from canon_gym.files import refuse_existing, staged
+from canon_gym.files import StrPath, as_path, reserved, staged
 
 FORMAT = 3
 """Since 2, a policy records the range of its actions, and any controller; since 3, a compact one its stride."""
@@ -19,10 +19,9 @@ _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def save(folder: Path, kind: str, config: dict[str, Any], module: nn.Module) -> None:
-    refuse_existing(folder)
+def save(folder: StrPath, kind: str, config: dict[str, Any], module: nn.Module) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
-    with staged(folder) as scratch:
+    with reserved(folder, folder=True), staged(folder) as scratch:
         scratch.mkdir()
         (scratch / _CONFIG).write_text(json.dumps({"format": FORMAT, "kind": kind, **config}, indent=1) + "\n")
         (scratch / _WEIGHTS).write_bytes(safetensors.torch.save(tensors))
@@ -35,7 +34,8 @@ class Checkpoint:
     weights: bytes
 
     @classmethod
-    def open(cls, folder: Path, *kinds: str) -> "Checkpoint":
+    def open(cls, folder: StrPath, *kinds: str) -> "Checkpoint":
+        folder = as_path(folder)
         try:
             config, weights = json.loads((folder / _CONFIG).read_bytes()), (folder / _WEIGHTS).read_bytes()
             version, kind = int(config["format"]), config["kind"]

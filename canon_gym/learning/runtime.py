@@ -1,5 +1,6 @@
 """Where torch runs, without touching the settings of the user's own torch code."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -51,3 +52,18 @@ def half_precision(device: torch.device) -> torch.autocast:
     """bfloat16 on a GPU that has it. Most CPUs are slower in it."""
     able = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
     return torch.autocast("cuda", torch.bfloat16, enabled=able, cache_enabled=False)
+
+
+def check_batch(batch_size: int, pixels: int, device: torch.device) -> None:
+    """Refuse a batch, of examples of this many pixels each, that cannot fit in the device's memory with any network."""
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+    else:
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    least = 24  # Bytes per pixel: the image in float32, before and after it is normalized.
+    if batch_size * pixels * least > memory:
+        raise InputError(
+            f"A batch of {batch_size} examples of {pixels:,} pixels does not fit in {memory / 1e9:.0f} GB of memory. "
+            f"The limit is {memory // (pixels * least)} examples, and a network needs room too. Lower batch_size, "
+            "or use smaller images."
+        )

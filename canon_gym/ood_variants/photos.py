@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from canon_gym.errors import InputError
+from canon_gym.files import as_path
 from canon_gym.frames import read_rgb
 from canon_gym.ood_variants.appearance import TEXTURE_SIZE, Texture
 
@@ -26,11 +27,11 @@ def find(places: Any) -> tuple[str, ...]:
     ):
         raise InputError(f"pictures takes an image's file, a folder of them, or a list of these; not {places!r}.")
     found = []
-    for path in (Path(place).expanduser().resolve() for place in listed):
+    for path in (as_path(place).resolve() for place in listed):
         files = [path] if path.is_file() else sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in _SUFFIXES)
         if not files:
             fault = f"holds no image ({', '.join(_SUFFIXES)})" if path.exists() else "does not exist"
-            raise InputError(f"The texture {path} {fault}. Mend the path, or leave images out for procedural ones.")
+            raise InputError(f"The texture {path} {fault}. Fix the path, or leave `pictures` out for procedural ones.")
         found += files
     return tuple(map(str, found))
 
@@ -52,11 +53,13 @@ def _stamp(file: str) -> int:
 @cache
 def _digest(file: str, stamp: int) -> bytes:
     _texture(file, stamp)
-    return hashlib.sha256(Path(file).read_bytes()).digest()
+    with Path(file).open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").digest()
 
 
 @lru_cache(maxsize=128)
 def _texture(file: str, stamp: int) -> Texture:
     from PIL import Image, ImageOps
 
-    return Texture(np.array(ImageOps.fit(Image.fromarray(read_rgb(file)), (TEXTURE_SIZE, TEXTURE_SIZE))))
+    image = Image.fromarray(read_rgb(file, enough=4 * TEXTURE_SIZE))
+    return Texture(np.array(ImageOps.fit(image, (TEXTURE_SIZE, TEXTURE_SIZE))))

@@ -34,7 +34,7 @@ def channels_read(view: str, masks: Any, depth: Any, palette: Palette | None, pr
     check_choice("depth", depth)
     choices = {"image": None, "labels": masks, "depth": depth}
     reads = [channel if choices[channel] == ORACLE else "image" for channel in chosen.reads]
-    return tuple(dict.fromkeys(reads + ["labels"] * ("labels" in chosen.reads and prompts == ORACLE)))
+    return tuple(dict.fromkeys(reads + (["labels"] if "labels" in chosen.reads and prompts == ORACLE else [])))
 
 
 class Canonicalizer:
@@ -62,12 +62,15 @@ class Canonicalizer:
         self.cameras = (cameras,) if isinstance(cameras, str) else tuple(cameras)
         self._task, self._device, self._palette, self._choices = task, device, palette, (masks, depth, prompts)
         self._opened: dict[str, Source] = {}
+        self._shapes: set[tuple[int, int]] = set()
         self._show(view)
 
     @classmethod
     def from_config(cls, config: EnvConfig, task: Task, device: str = "cpu") -> "Canonicalizer":
         options = {"prompts": config.prompts, "cameras": config.cameras, "palette": config.palette}
-        return cls(config.view, config.masks, config.depth, **options, task=task, device=device)
+        made = cls(config.view, config.masks, config.depth, **options, task=task, device=device)
+        made._shapes.add((task.resolve(config) if config.image_size is None else config).image_shape)
+        return made
 
     def showing(self, view: str) -> "Canonicalizer":
         """Another view, through the same models. They share a tracker's memory, so take turns by whole episodes."""
@@ -116,8 +119,8 @@ class Canonicalizer:
         named = images if isinstance(images, Mapping) else {self.cameras[0]: images}
         clip = {camera: {"image": as_rgb(image)[None]} for camera, image in named.items()}
         seen, self._starting = self.perceive_clip(clip, self._starting), False
-        drawn = {camera: self.draw(frame)[0] for camera, frame in seen.items()}
-        return drawn if named is images else drawn[self.cameras[0]]
+        shown = {camera: self.draw(frame)[0] for camera, frame in seen.items()}
+        return shown if named is images else shown[self.cameras[0]]
 
     def __call__(
         self, frame: Frame, slots: Sequence[Hashable] | None = None, first: Sequence[bool] | None = None
@@ -161,7 +164,7 @@ class Canonicalizer:
 
     def _needed(self, frame: Frame) -> Frame:
         if missing := [channel for channel in self.reads if channel not in frame]:
-            cure = " Only a simulator names its target, so write the words out in prompts." * (PHRASE in missing)
+            cure = " Only a simulator names its target, so write the words out in prompts." if PHRASE in missing else ""
             raise InputError(f"This view and perception read {list(self.reads)}, and the frame lacks {missing}.{cure}")
         return {channel: frame[channel] for channel in self.reads}
 
@@ -186,6 +189,7 @@ class Canonicalizer:
                 f"Images must be uint8 (N, {len(cameras)} cameras, H, W, 3), not {kind} {shape}. For single images "
                 "of any kind, call `step`."
             )
+        self._shapes.add((shape[2], shape[3]))
         rows = range(shape[0])
         streams = [Stream(slot, camera) for slot in (rows if slots is None else slots) for camera in cameras]
         starts = [first is not None and bool(first[row]) for row in rows for _ in cameras]
@@ -200,13 +204,18 @@ class Canonicalizer:
     def draw(self, seen: Frame) -> Array:
         return self.view(seen, self._palette)
 
-    def describe(self) -> dict[str, Any]:
-        """For the record. A source that the view does not read is None."""
+    def describe(self, *shapes: tuple[int, int]) -> dict[str, Any]:
+        """For the record. A source that the view does not read is None.
+
+        SAM 2's resolution depends on the images' (height, width): `shapes`, or else the config's and those seen so far.
+        """
         record: dict[str, Any] = {"view": self.view_name, "oracle": self.oracle}
         for key, channel in (("masks", "labels"), ("depth", "depth")):
             source = self._sources.get(channel)
             record[key] = source.name if source else ORACLE if channel in self.view.reads else None
             record[f"{key}_sha256"] = source.sha256 if source else None
+            if source and (sides := sorted({source.resolution_for(s) or 0 for s in shapes or self._shapes} - {0})):
+                record[f"{key}_resolution"] = sides[0] if len(sides) == 1 else sides
             if source and source.prompts is not None:
                 record["prompts"] = json.loads(json.dumps(source.prompts, default=lambda array: array.tolist()))
         return record

@@ -20,7 +20,7 @@ class Stream(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """A source is built as `Class(order)`."""
+    """A source is built as `Class(config)`."""
 
     name: str
     """For the record. Given as `masks=` or `depth=`, it opens the same source again."""
@@ -48,6 +48,10 @@ class Source:
 
     def __init__(self, config: ModelConfig) -> None:
         self.name = config.name
+
+    def resolution_for(self, shape: tuple[int, int]) -> int | None:
+        """For the record: the side at which it runs on images of this (height, width), if it chooses one."""
+        return None
 
     def predict(
         self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]

@@ -1,6 +1,5 @@
 """Train the compact segmenter and its depth head, on ID frames alone."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -13,11 +12,11 @@ from canon_gym.config import IMAGE_SIZE, EnvConfig
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
-from canon_gym.files import refuse_existing
+from canon_gym.files import StrPath, as_path, reserves_out
 from canon_gym.frames import Frame, Label, is_target
 from canon_gym.learning import checkpoint
 from canon_gym.learning.loop import TrainingConfig, fit
-from canon_gym.learning.runtime import half_precision, pick_device, seeded
+from canon_gym.learning.runtime import check_batch, half_precision, pick_device, seeded
 from canon_gym.learning.workspace import workspace
 from canon_gym.perception.augment import augment, reframe
 from canon_gym.perception.examples import gather
@@ -32,16 +31,17 @@ MAX_FRAMES = 100_000
 """They are held in memory, at 85 kB each."""
 
 
+@reserves_out(folder=True)
 def train_segmenter(
     task: Task | str,
-    out: str | os.PathLike[str],
+    out: StrPath,
     *,
     others: Sequence[Task] = (),
     cameras: Sequence[str] | None = None,
     renderer: str | None = None,
     frames: int = FRAMES,
     clutter: float = CLUTTER,
-    start: str | os.PathLike[str] | None = None,
+    start: StrPath | None = None,
     budget: TrainingConfig = BUDGET,
     seed: int = 0,
     device: str = "auto",
@@ -53,11 +53,12 @@ def train_segmenter(
         clutter: The share of the frames that has procedural distractors, where the simulator can show any.
         start: A segmenter's folder, to go on from its weights.
     """
-    refuse_existing(out := Path(out).expanduser())
+    out = as_path(out)
     task = lookup(task)[0] if isinstance(task, str) else task
     cameras, where = task.resolve(EnvConfig(cameras=cameras)).cameras, pick_device(device)
     if not 0 <= clutter <= 1:
         raise InputError(f"clutter is a share of the frames, from 0 to 1; not {clutter}.")
+    check_batch(budget.batch_size, IMAGE_SIZE**2, where)
     scenes: dict[str, Task] = {}
     for each in (task, *others):
         scenes.setdefault(each.scene, each)
@@ -65,7 +66,7 @@ def train_segmenter(
     training = {"variant": "ID", "frames": frames, "clutter": clutter, "seed": seed, **asdict(budget)}
     earlier = None
     if start is not None:
-        opened = checkpoint.Checkpoint.open(Path(start).expanduser(), KIND)
+        opened = checkpoint.Checkpoint.open(start, KIND)
         with seeded(0):
             earlier = opened.restore(UNet(WIDTHS))
         training["start"] = {"sha256": opened.sha256, **opened["training"]}

@@ -1,21 +1,23 @@
-"""What a policy learns from: demonstrations in its view, drawn in batches from a cache on disk."""
+"""What a policy learns from: demonstrations in its view, sampled in batches from a cache on disk."""
 
 import hashlib
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from canon_gym.config import image_shape
 from canon_gym.datasets.robomimic import Dataset
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
+from canon_gym.files import StrPath
 from canon_gym.frames import from_observation
 from canon_gym.learning.workspace import Workspace
 from canon_gym.perception.augment import REGIONS, augment
 from canon_gym.perception.canonicalizer import Canonicalizer
+from canon_gym.perception.sources import pinned
 from canon_gym.progress import track
 from canon_gym.views import VIEWS
 
@@ -32,7 +34,7 @@ class Demonstrations:
 
     def __init__(
         self,
-        data: Path,
+        data: StrPath,
         split: str | None = None,
         *,
         view: str | None = None,
@@ -47,21 +49,24 @@ class Demonstrations:
         about, self.recolour = dataset.about, recolour
         self.task, self.cameras = lookup(about["env_id"])[0], [] if blind else list(about["cameras"])
         canonical = not blind and about.get("view", "rgb") != "rgb"
-        self._eyes = Canonicalizer(
+        self._canonicalizer = Canonicalizer(
             "rgb" if blind or canonical else view or "l0", masks, depth,
             prompts=prompts, cameras=self.cameras, task=self.task, device=device,
         )  # fmt: skip
-        perception = about if canonical else self._eyes.describe()
+        self.image_shape = image_shape(about["image_size"])
+        perception = about if canonical else self._canonicalizer.describe(self.image_shape)
         for key, wanted in zip(_PERCEPTION, (view, masks, depth, prompts), strict=True):
             if canonical and wanted not in (None, "learned") and about.get(key) not in (None, wanted):
                 raise InputError(
-                    f"The images of {data} are already drawn with {key}={about[key]!r}, not {wanted!r}. Leave "
+                    f"The images of {data} are already rendered with {key}={about[key]!r}, not {wanted!r}. Leave "
                     f"{key} out, or train on the raw file."
                 )
         if recolour and (blind or perception["view"] != "rgb"):
             raise InputError("Recolouring is for raw images. Use it with the view rgb, on a file that holds them.")
         self.channels = VIEWS[perception["view"]].channels
         self.inputs: dict[str, Any] = {key: perception[key] for key in _PERCEPTION if perception.get(key)}
+        if "masks" in self.inputs:
+            self.inputs["masks"] = pinned(self.inputs["masks"], perception.get("masks_resolution"))
         self.inputs |= {key: about[key] for key in _SETUP if about.get(key)}
 
         target = "expert_actions" if dataset.has("expert_actions") else "actions"
@@ -77,7 +82,7 @@ class Demonstrations:
             raise InputError(f"{data} does not have one obs/state and one of {target} for each step. Make it again.")
         if not (np.isfinite(self.states).all() and np.isfinite(self.actions).all()):
             raise InputError(f"{data} has NaN or inf in obs/state or {target}. Leave those demonstrations out.")
-        with data.open("rb") as file:
+        with dataset.path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         self.record = {
             **{key: about.get(key) for key in ("env_id", "shifts", "versions")},
@@ -90,22 +95,22 @@ class Demonstrations:
 
     def images(self) -> Iterator[np.ndarray]:
         """Each demonstration's, (steps, cameras, H, W, C)."""
-        return (self._eyes.episode(frame) for frame in self._frames(self._eyes.reads))
+        return (self._canonicalizer.episode(frame) for frame in self._frames(self._canonicalizer.reads))
 
     def labels(self) -> Iterator[np.ndarray]:
         return (frame["labels"] for frame in self._frames(("labels",)))
 
     def _frames(self, channels: tuple[str, ...]) -> Iterator[dict[str, np.ndarray]]:
-        cameras, size = [f"obs/{camera}" for camera in self.cameras], self.inputs["image_size"]
+        cameras, (height, width) = [f"obs/{camera}" for camera in self.cameras], self.image_shape
         read = self.dataset.read([f"{camera}_{channel}" for camera in cameras for channel in channels])
         for name, steps, arrays in zip(
             self.dataset.names, self.lengths.tolist(), track(read, "Reading", len(self.lengths)), strict=True
         ):
             for key, values in arrays.items():
-                if values.shape[:3] != (steps, size, size):
+                if values.shape[:3] != (steps, height, width):
                     raise InputError(
                         f"data/{name}/{key} of {self.dataset.path} has shape {values.shape}, not {steps} images "
-                        f"of {size} px. Make the file again."
+                        f"of {height}x{width} px. Make the file again."
                     )
             yield from_observation(arrays, cameras, channels, axis=1)
 
@@ -134,7 +139,7 @@ class Examples:
         fits = self._device.type == "cuda" and array.nbytes < _GPU_SHARE * torch.cuda.mem_get_info(self._device)[0]
         return torch.from_numpy(array).to(self._device if fits and self._labels is None else "cpu")
 
-    def draw(self, count: int) -> torch.Tensor:
+    def sample(self, count: int) -> torch.Tensor:
         return torch.randint(len(self), (count,), device=self._device)
 
     def observations(self, rows: torch.Tensor, frames: int = 1) -> dict[str, torch.Tensor]:

@@ -51,7 +51,7 @@ def fine_tune(run: Training) -> float:
     if config.train_expert_only and not source.recolour:
         batch_of = _encode_once(model, batch_of, run.space, examples)
     final = run.fit(
-        model, lambda: model(batch_of(examples.draw(run.budget.batch_size)))[0],
+        model, lambda: model(batch_of(examples.sample(run.budget.batch_size)))[0],
         weight_decay=config.optimizer_weight_decay, cuda_graph=False, mixed_precision=True,
     )  # fmt: skip
     for parameter, dtype in zip(model.parameters(), dtypes, strict=True):

@@ -1,5 +1,6 @@
 """Train a policy on demonstrations, seen through any view."""
 
+import math
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, asdict, dataclass, fields
@@ -10,10 +11,10 @@ from typing import Any, NamedTuple
 import torch
 
 from canon_gym.errors import InputError, one_of, require
-from canon_gym.files import refuse_existing
+from canon_gym.files import StrPath, as_path, reserves_out
 from canon_gym.learning import checkpoint
 from canon_gym.learning.loop import TrainingConfig, fit
-from canon_gym.learning.runtime import pick_device, seeded
+from canon_gym.learning.runtime import check_batch, pick_device, seeded
 from canon_gym.learning.workspace import Workspace, workspace
 from canon_gym.policies.examples import Demonstrations, Examples
 from canon_gym.policies.settings import checked
@@ -52,7 +53,7 @@ def _train_network(kind: str, fixed: Mapping[str, Any], options: Mapping[str, An
     network.action_scale.measure(examples.actions)
 
     def loss() -> torch.Tensor:
-        rows = examples.draw(run.budget.batch_size)
+        rows = examples.sample(run.budget.batch_size)
         batch = examples.observations(rows, shape.frames)
         images = [batch[f"{camera}_image"] for camera in source.cameras]
         return network.loss(images, batch["state"], examples.chunks(rows, shape.chunk))
@@ -86,9 +87,10 @@ PRESETS = {
 }
 
 
+@reserves_out(folder=True)
 def train_policy(
-    data: Path,
-    out: Path,
+    data: StrPath,
+    out: StrPath,
     *,
     preset: str = "compact",
     settings: Mapping[str, Any] | None = None,
@@ -102,7 +104,7 @@ def train_policy(
     budget: TrainingConfig | None = None,
     seed: int = 0,
     device: str = "auto",
-    logs: Path | None = None,
+    logs: StrPath | None = None,
 ) -> float:
     """Write a checkpoint folder for `--policy`, and return the final loss. The same call again resumes.
 
@@ -114,12 +116,11 @@ def train_policy(
         recolour: Repaint half of the raw images at random, as in the segmenter's training.
         logs: A folder for TensorBoard.
     """
-    data, out = Path(data), Path(out)
-    refuse_existing(out)
+    data, out, logs = as_path(data), as_path(out), as_path(logs) if logs else None
     chosen, where, settings = PRESETS[one_of("preset", preset, PRESETS)], pick_device(device), dict(settings or {})
     budget = budget or chosen.budget
     if logs:
-        if Path(logs).resolve().is_relative_to(out.resolve()):
+        if logs.resolve().is_relative_to(out.resolve()):
             raise InputError(f"{out} appears only when it is whole, so the logs need a folder outside it.")
         require("tensorboard", "policies")
     source = Demonstrations(
@@ -133,6 +134,7 @@ def train_policy(
         recolour=recolour,
         device=str(where),
     )
+    check_batch(budget.batch_size, len(source.cameras) * math.prod(source.image_shape), where)
     training = {**source.record, "preset": preset, "settings": settings, "seed": seed, **asdict(budget)}
     record = {"scene": source.task.scene, "inputs": source.inputs, "training": training}
     with workspace(out, {**source.inputs, **training, "blind": blind}) as space, seeded(seed, where):

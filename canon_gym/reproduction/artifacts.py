@@ -1,6 +1,7 @@
 """The demonstrations, segmenters and policies behind the tables. Each is made once, and tables share them."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import first_of_scene
 from canon_gym.errors import InputError
 from canon_gym.evaluation.store import differences
-from canon_gym.files import BUNDLED, refuse_existing, write_text
+from canon_gym.files import BUNDLED, as_path, refuse_existing, write_text
 from canon_gym.learning.loop import TrainingConfig
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.policies.examples import RECOLOURED
@@ -36,6 +37,11 @@ class Choices:
     depth: str = "learned"
     demonstrations: int | None = None
     steps: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("masks", "depth"):
+            if isinstance(choice := getattr(self, name), os.PathLike):
+                object.__setattr__(self, name, str(as_path(choice).absolute()))
 
 
 class ArtifactCache:

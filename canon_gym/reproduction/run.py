@@ -1,7 +1,6 @@
 """`reproduce`: collect, train, evaluate and report one table."""
 
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from canon_gym.evaluation.run import evaluate
 from canon_gym.evaluation.store import read_whole_run
 from canon_gym.evaluation.suite import suite_variants
 from canon_gym.evaluation.summary import OOD_MEAN
-from canon_gym.files import write_text
+from canon_gym.files import StrPath, locked, write_text
 from canon_gym.learning.runtime import pick_device
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.perception.sources import check_choice
@@ -35,7 +34,7 @@ _QUICK_STEPS = 3
 
 def reproduce(
     table: str,
-    out: str | os.PathLike[str],
+    out: StrPath,
     *,
     seeds: int | None = None,
     episodes: int | None = None,
@@ -57,7 +56,13 @@ def reproduce(
     seeds = seeds or (experiment.seeds if isinstance(experiment, Experiment) and not chosen.quick else 1)
     fewest = min(seeds, 2)  # The interval over training seeds resamples the episodes.
     episodes = whole_number("episodes", episodes or (fewest if chosen.quick else EPISODES), fewest, MAX_EPISODES)
-    shop = ArtifactCache(Path(out).expanduser(), chosen, str(pick_device(device)))
+    device = str(pick_device(device))
+    with locked(out) as root:
+        return _make_table(table, ArtifactCache(root, chosen, device), seeds, episodes)
+
+
+def _make_table(table: str, shop: ArtifactCache, seeds: int, episodes: int) -> dict[str, Any]:
+    experiment, chosen = TABLES[table], shop.choices
     folder = shop.folder / "tables" / table
     scenes: dict[str, list[str]] = {}
     for name in experiment.tasks:

@@ -1,18 +1,17 @@
 """Frames that were recorded without a simulator's help: videos, folders of images and HDF5 files."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from canon_gym.datasets.video.dataset import VideoDataset
 from canon_gym.datasets.video.hdf5 import Hdf5
 from canon_gym.datasets.video.media import IMAGE_SUFFIXES, ImageFolder, Video
 from canon_gym.errors import InputError
+from canon_gym.files import StrPath, as_path
 
 
-def open_video_dataset(path: str | os.PathLike[str], cameras: Sequence[str] | None = None) -> VideoDataset:
+def open_video_dataset(path: StrPath, cameras: Sequence[str] | None = None) -> VideoDataset:
     """`cameras` chooses among those of an HDF5 file, or names the one camera of a video or folder."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Name a video, a folder of images or an HDF5 file.")
     if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:

@@ -1,4 +1,4 @@
-"""What all footage offers."""
+"""What every video dataset offers."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 from canon_gym.frames import Frame
 
 CLIP = 16
-"""Frames of an episode that are held at a time."""
+"""The most frames of an episode that are held at a time."""
+_CLIP_PIXELS = 2**25
 
 Clip = dict[str, Frame]
 """Successive frames of one episode, by camera: channels of shape (T, H, W, ...)."""
 
 
 class VideoEpisode(NamedTuple):
-    """An episode."""
-
     name: str
     steps: int
     clips: Callable[[Sequence[str]], Iterator[Clip]]
@@ -28,8 +27,15 @@ class VideoDataset:
     path: Path
     cameras: tuple[str, ...]
     episodes: list[VideoEpisode]
+    shapes: set[tuple[int, int]]
+    """Every (height, width) that its images have."""
     about: dict[str, Any]
     """What canon_gym recorded, if it wrote the file."""
+
+    @property
+    def clip_length(self) -> int:
+        """Fewer frames are held at a time if they are large."""
+        return max(1, min(CLIP, _CLIP_PIXELS // max(height * width for height, width in self.shapes)))
 
 
 def natural(name: str) -> list[Any]:

@@ -11,12 +11,13 @@ import h5py
 import numpy as np
 
 from canon_gym.datasets import robomimic
-from canon_gym.datasets.video.dataset import CLIP, Clip, VideoDataset, VideoEpisode, natural
+from canon_gym.datasets.hdf5_writer import Editor, new_hdf5
+from canon_gym.datasets.video.dataset import Clip, VideoDataset, VideoEpisode, natural
 from canon_gym.errors import InputError, one_of
-from canon_gym.frames import as_rgb
+from canon_gym.frames import as_rgb, check_pixels
 
 _RECORD = "canon_gym_view"
-"""The attribute in which another tool's file, once redrawn, says how."""
+"""The attribute in which another tool's file, once canonicalized, says how."""
 
 
 def _is_images(name: str, member: Any) -> bool:
@@ -34,10 +35,12 @@ class Hdf5(VideoDataset):
         self._arrays: dict[str, dict[str, str]] = defaultdict(dict)
         """By episode and camera, the name of its images."""
         lengths: dict[str, int] = {}
+        shapes: dict[str, tuple[int, int]] = {}
 
         def note(name: str, member: Any) -> None:
             if _is_images(name, member):
                 place, lengths[name] = PurePosixPath(name), len(member)
+                shapes[name] = member.shape[1:3]
                 self._arrays[str(place.parent)][place.name.removesuffix("_image")] = name
 
         with robomimic.opened(path) as file:
@@ -47,7 +50,7 @@ class Hdf5(VideoDataset):
         self.about = robomimic.Dataset(path).about if ours else {}
         if not self._arrays:
             raise InputError(
-                f"{path} has no array of images, (T, H, W, 3). `canon-gym convert` draws them from stored states."
+                f"{path} has no array of images, (T, H, W, 3). `canon-gym convert` renders them from stored states."
             )
         if (view := self.about.get("view", view)) != "rgb":
             raise InputError(f"{path} already shows the view {view!r}. Use the file of raw images.")
@@ -65,14 +68,18 @@ class Hdf5(VideoDataset):
             if len(steps) > 1 or 0 in steps:
                 raise InputError(f"{group} of {path} lacks equally many images of {self.cameras}. Choose a camera.")
             self.episodes.append(VideoEpisode(group, steps.pop() + (group in self._next), partial(self._clips, group)))
+        self.shapes = {shapes[arrays[camera]] for arrays in self._arrays.values() for camera in self.cameras}
+        for height, width in self.shapes:
+            check_pixels(f"An image of {path}", height, width)
 
     def _clips(self, group: str, channels: Sequence[str]) -> Iterator[Clip]:
         with robomimic.opened(self.path) as file:
             steps = len(file[self._arrays[group][self.cameras[0]]])
-            spans = [(group, slice(start, start + CLIP)) for start in range(0, steps, CLIP)]
-            for each, span in spans + [(self._next.get(group), slice(-1, None))] * (group in self._next):
+            spans = [(group, slice(start, start + self.clip_length)) for start in range(0, steps, self.clip_length)]
+            spans += [(self._next[group], slice(-1, None))] if group in self._next else []
+            for each, span in spans:
                 yield {
-                    camera: {channel: self._read(file, str(each), camera, channel, span) for channel in channels}
+                    camera: {channel: self._read(file, each, camera, channel, span) for channel in channels}
                     for camera in self.cameras
                 }
 
@@ -85,28 +92,30 @@ class Hdf5(VideoDataset):
         return file[name][span]
 
     def rewrite(
-        self, path: Path, draw: Callable[[VideoEpisode], Iterator[dict[str, np.ndarray]]], record: dict
+        self, path: Path, render: Callable[[VideoEpisode], Iterator[dict[str, np.ndarray]]], record: dict
     ) -> None:
-        """Copy the file, with the images that `draw` gives for each clip in place of the chosen cameras'."""
+        """Copy the file, with the images that `render` gives for each clip in place of the chosen cameras'."""
         replaced = {f"/{arrays[camera]}" for arrays in self._arrays.values() for camera in self.cameras}
-        with h5py.File(path, "w") as new:
+        with new_hdf5(path) as edit:
             with robomimic.opened(self.path) as old:
-                _copy(old, new, replaced)
-            for take in self.episodes:
+                _copy(old, edit, replaced)
+            for episode in self.episodes:
                 row = 0
-                for clip in draw(take):
-                    for camera, images in clip.items():
-                        self._store(new, take, camera, row, images)
+                for clip in render(episode):
+                    with edit() as new:
+                        for camera, images in clip.items():
+                            self._store(new, episode, camera, row, images)
                     row += len(images)
-            if self.about:
-                about = robomimic.versioned({**self.about, **record, "cameras": self.cameras})
-                new["data"].attrs["canon_gym"] = json.dumps(about)
-            else:
-                new.attrs[_RECORD] = json.dumps({**record, "cameras": self.cameras})
+            with edit() as new:
+                if self.about:
+                    about = robomimic.versioned({**self.about, **record, "cameras": self.cameras})
+                    new["data"].attrs["canon_gym"] = json.dumps(about)
+                else:
+                    new.attrs[_RECORD] = json.dumps({**record, "cameras": self.cameras})
 
-    def _store(self, file: h5py.File, take: VideoEpisode, camera: str, row: int, images: np.ndarray) -> None:
-        groups = [take.name, self._next[take.name]] if take.name in self._next else [take.name]
-        steps, shape = take.steps + 1 - len(groups), images.shape[1:]
+    def _store(self, file: h5py.File, episode: VideoEpisode, camera: str, row: int, images: np.ndarray) -> None:
+        groups = [episode.name, self._next[episode.name]] if episode.name in self._next else [episode.name]
+        steps, shape = episode.steps + 1 - len(groups), images.shape[1:]
         for lag, group in enumerate(groups):
             if row == 0:
                 file.create_dataset(self._arrays[group][camera], (steps, *shape), np.uint8, **robomimic.packing(shape))
@@ -114,12 +123,15 @@ class Hdf5(VideoDataset):
             file[self._arrays[group][camera]][start:stop] = images[start + lag - row : stop + lag - row]
 
 
-def _copy(old: h5py.Group, new: h5py.Group, without: set[str]) -> None:
-    new.attrs.update(old.attrs)
+def _copy(old: h5py.Group, edit: Editor, without: set[str]) -> None:
+    with edit() as file:
+        (new := file.require_group(old.name)).attrs.update(old.attrs)
     for name in old:
         if not isinstance(link := old.get(name, getlink=True), h5py.HardLink):
-            new[name] = link
+            with edit():
+                new[name] = link
         elif isinstance(old[name], h5py.Group):
-            _copy(old[name], new.create_group(name), without)
+            _copy(old[name], edit, without)
         elif old[name].name not in without:
-            old.copy(name, new)
+            with edit():
+                old.copy(name, new)

@@ -1,17 +1,21 @@
 """One camera's episode, as a video or as a folder of images."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+import json
+import subprocess
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import imageio_ffmpeg
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from canon_gym.datasets.video.dataset import CLIP, Clip, VideoDataset, VideoEpisode, natural
-from canon_gym.errors import InputError
-from canon_gym.frames import read_rgb
+from canon_gym.datasets.video.dataset import Clip, VideoDataset, VideoEpisode, natural
+from canon_gym.errors import CanonError, InputError
+from canon_gym.frames import check_pixels, read_rgb
 from canon_gym.perception.canonicalizer import CAMERA
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
@@ -37,7 +41,7 @@ class ImageSequence(VideoDataset):
         if list(channels) != ["image"]:
             raise InputError(f'{self.path} holds images alone, so "sim" cannot serve. Name a model and its prompts.')
         frames = self.frames()
-        while clip := list(islice(frames, CLIP)):
+        while clip := list(islice(frames, self.clip_length)):
             yield {self.cameras[0]: {"image": np.stack(clip)}}
 
 
@@ -54,6 +58,8 @@ class ImageFolder(ImageSequence):
             if natural(one.stem) == natural(other.stem):
                 raise InputError(f"{one} and {other.name} take the same place in the order. Remove or rename one.")
         self.names = [file.stem for file in self._files]
+        height, width, _ = read_rgb(self._files[0]).shape
+        self.shapes = {(height, width)}
         super().__init__(path, cameras)
 
     def frames(self) -> Iterator[np.ndarray]:
@@ -69,12 +75,15 @@ class Video(ImageSequence):
     def __init__(self, path: Path, cameras: Sequence[str] | None) -> None:
         self.path = path
         try:
-            count, _ = imageio_ffmpeg.count_frames_and_secs(path.resolve())
             with closing(self._reader()) as reader:
                 about = next(reader)
+            width, height = about["size"]
+            check_pixels(path, height, width)
+            count, _ = imageio_ffmpeg.count_frames_and_secs(path.resolve())
         except (OSError, RuntimeError) as error:
             raise InputError(f"{path} is cut short, or is not a video that FFmpeg reads. Copy it again.") from error
         self.names, self.fps, self._size = [f"{i:06}" for i in range(count)], about["fps"] or self.fps, about["size"]
+        self.shapes = {(height, width)}
         super().__init__(path, cameras)
 
     def _reader(self) -> Generator:
@@ -90,18 +99,40 @@ class Video(ImageSequence):
             raise InputError(f"{self.path} is damaged: {count} of its {len(self.names)} frames can be read.")
 
 
-def write(path: Path, frames: Iterator[np.ndarray], names: Iterable[str], fps: float) -> None:
-    """A video, or else a folder of PNG files. Both are lossless, since a policy reads the exact colours."""
-    if path.suffix.lower() not in VIDEOS:
-        path.mkdir()
-        for name, frame in zip(names, frames, strict=True):
-            Image.fromarray(frame).save(path / f"{name}.png")
+def write(
+    path: Path, frames: Iterator[np.ndarray], names: Iterable[str], fps: float, record: Mapping[str, Any]
+) -> None:
+    """A video, or else a folder of PNG files. Both are lossless, since a policy reads the exact colours.
+
+    `record` is kept as JSON in each file's comment.
+    """
+    comment = json.dumps(record)
+    if path.suffix.lower() in VIDEOS:
+        encode(path, frames, fps, ["-vcodec", "libx264rgb", "-qp", "0", "-metadata", f"comment={comment}"])
         return
-    first = next(frames)
-    options = {"codec": "libx264rgb", "pix_fmt_out": "rgb24", "quality": None, "output_params": ["-qp", "0"]}
-    with closing(
-        imageio_ffmpeg.write_frames(path, first.shape[1::-1], fps=fps, macro_block_size=1, **options)
-    ) as video:
-        video.send(None)
-        for frame in chain([first], frames):
-            video.send(np.ascontiguousarray(frame))
+    path.mkdir()
+    (notes := PngImagePlugin.PngInfo()).add_text("Comment", comment)
+    for name, frame in zip(names, frames, strict=True):
+        Image.fromarray(frame).save(path / f"{name}.png", pnginfo=notes)
+
+
+def encode(path: Path, frames: Iterable[np.ndarray], fps: float, options: Sequence[str]) -> None:
+    """Write (H, W, 3) uint8 frames with these output options of FFmpeg. Unlike imageio, raise if FFmpeg fails."""
+    first = next(frames := iter(frames))
+    source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{first.shape[1]}x{first.shape[0]}", "-r", f"{fps:.2f}"]
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-y", *source, "-i", "-", *options, path.absolute()]
+    ffmpeg = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    assert ffmpeg.stdin and ffmpeg.stderr
+    with ffmpeg.stderr, ThreadPoolExecutor(1) as reader:
+        log = reader.submit(ffmpeg.stderr.read)
+        try:
+            with suppress(BrokenPipeError), ffmpeg.stdin:  # FFmpeg has stopped, and its log says why.
+                for frame in chain([first], frames):
+                    ffmpeg.stdin.write(frame.tobytes())
+            ffmpeg.wait()
+        finally:
+            ffmpeg.kill()
+            ffmpeg.wait()
+    # Some versions log that they could not finish the file, and still exit with 0.
+    if (errors := " ".join(log.result().decode(errors="replace").split())) or ffmpeg.returncode:
+        raise CanonError(f"FFmpeg could not write the video (exit status {ffmpeg.returncode}): {errors[:500]}")

@@ -1,10 +1,12 @@
 """ARRO's Algorithm 2: follow what the first frame showed, with a memory of its own for each slot and camera."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import torch
 
 from canon_gym import hub
+from canon_gym.config import IMAGE_SIZE
 from canon_gym.envs.phrase import PHRASE_MARK, phrase_of
 from canon_gym.errors import InputError
 from canon_gym.frames import Frame, Label
@@ -16,11 +18,24 @@ from canon_gym.perception.tracking.locate import Locator
 from canon_gym.perception.tracking.sam2 import Features, Memory, Sam2
 
 MODEL = "facebook/sam2.1-hiera-tiny"
-RESOLUTION = 320
+RESOLUTION, FULL_RESOLUTION = 320, 1024
+"""For frames of 84 px, and that which SAM 2 was trained at."""
 FINGERS = {"pick": "the fingers of the robot's gripper"}
 _NAMED = {"pick": PHRASE_MARK}
 """As in ARRO, since a detector does not reason about places."""
 _CPU_BATCH, _CUDA_BATCH = 2, 16
+
+
+def default_resolution(shape: tuple[int, int]) -> int:
+    """Magnify images of this (height, width) as 84 px frames are, up to SAM 2's own resolution."""
+    return min(max(32 * round(max(shape) * RESOLUTION / IMAGE_SIZE / 32), RESOLUTION), FULL_RESOLUTION)
+
+
+class _Track(NamedTuple):
+    """One stream's episode. It keeps the network that its first frame chose, since the memories have its sizes."""
+
+    sam: Sam2
+    memories: dict[Label, Memory]
 
 
 class Tracker(Source):
@@ -28,20 +43,29 @@ class Tracker(Source):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        resolution, self._device = (
-            RESOLUTION if config.resolution is None else config.resolution,
-            pick_device(config.device),
-        )
-        if resolution not in range(128, 1025, 32):
-            raise InputError(f"SAM 2 runs at a multiple of 32 px from 128 to 1024, not at {resolution}.")
+        self._resolution, self._device = config.resolution, pick_device(config.device)
+        if config.resolution not in (None, *range(128, FULL_RESOLUTION + 1, 32)):
+            raise InputError(f"SAM 2 runs at a multiple of 32 px from 128 to 1024, not at {config.resolution}.")
         self._locate, self.prompts = None, config.prompts
         with seeded(0):
             if self.prompts != ORACLE:
                 self.prompts = spelt_out(config.prompts, config.task, FINGERS, _NAMED)
                 self._locate = Locator(self.prompts, config.cameras, self._device)
-            folder = hub.fetch(config.model or MODEL, "foundation")
-            self.sam, self.sha256 = Sam2(folder, resolution, self._device), hub.fingerprint(folder)
-        self._memories: dict[Stream, dict[Label, Memory]] = {}
+        self._folder = hub.fetch(config.model or MODEL, "foundation")
+        self._networks: dict[int, Sam2] = {}
+        self.network((IMAGE_SIZE, IMAGE_SIZE))  # So that wrong weights are refused now.
+        self.sha256 = hub.fingerprint(self._folder)
+        self._tracks: dict[Stream, _Track] = {}
+
+    def resolution_for(self, shape: tuple[int, int]) -> int:
+        return self._resolution or default_resolution(shape)
+
+    def network(self, shape: tuple[int, int]) -> Sam2:
+        """The one for images of this (height, width)."""
+        if (resolution := self.resolution_for(shape)) not in self._networks:
+            with seeded(0):
+                self._networks[resolution] = Sam2(self._folder, resolution, self._device)
+        return self._networks[resolution]
 
     @torch.no_grad()
     def predict(
@@ -51,34 +75,37 @@ class Tracker(Source):
         labels = images.new_zeros(images.shape[:3])
         for stream, starts in zip(streams, first, strict=True):
             if starts:
-                self._memories.pop(stream, None)
-        going = [row for row, stream in enumerate(streams) if stream in self._memories]
-        started, failures = {}, {}
+                self._tracks.pop(stream, None)
+        going = [row for row, stream in enumerate(streams) if stream in self._tracks]
+        sam, started, failures = self.network((images.shape[1], images.shape[2])), {}, {}
         with half_precision(self._device):
             for row, stream in enumerate(streams):
-                if stream not in self._memories:
-                    features = self.sam.encode(images[row : row + 1])
+                if stream not in self._tracks:
+                    features = sam.encode(images[row : row + 1])
                     try:
-                        labels[row] = self._first_labels(frame, row, images[row], features, stream.camera)
+                        labels[row] = self._first_labels(sam, frame, row, images[row], features, stream.camera)
                     except NothingFound as error:
                         failures[stream] = f"On the first frame of the camera {stream.camera!r}, {error}"
                         continue
                     seen = [label for label in Label if label and (labels[row] == label).any()]
                     masks = torch.stack([labels[row] == label for label in seen])
-                    started[stream] = dict(zip(seen, self.sam.start(features, masks), strict=True))
+                    started[stream] = _Track(sam, dict(zip(seen, sam.start(features, masks), strict=True)))
             if failures:
                 raise NothingFound(next(iter(failures.values())), list(failures))
-            self._memories |= started
+            self._tracks |= started
             batch = _CUDA_BATCH if images.is_cuda else _CPU_BATCH
-            for rows in (going[start : start + batch] for start in range(0, len(going), batch)):
-                labels[rows] = self._follow(images[rows], [self._memories[streams[row]] for row in rows])
+            for network in self._networks.values():
+                own = [row for row in going if self._tracks[streams[row]].sam is network]
+                for rows in (own[start : start + batch] for start in range(0, len(own), batch)):
+                    memories = [self._tracks[streams[row]].memories for row in rows]
+                    labels[rows] = self._follow(network, images[rows], memories)
         return like(frame["image"], {"labels": labels})
 
     def _first_labels(
-        self, frame: Frame, row: int, image: torch.Tensor, features: Features, camera: str
+        self, sam: Sam2, frame: Frame, row: int, image: torch.Tensor, features: Features, camera: str
     ) -> torch.Tensor:
         if self._locate is not None:
-            return self._locate(self.sam, image, features, camera, phrase_of(frame, row))
+            return self._locate(sam, image, features, camera, phrase_of(frame, row))
         truth = as_tensor(frame["labels"][row], self._device)
         for label in (Label.GRIPPER, Label.TARGET):
             if not (truth == label).any():
@@ -88,10 +115,10 @@ class Tracker(Source):
                 )
         return truth
 
-    def _follow(self, images: torch.Tensor, memories: Sequence[dict[Label, Memory]]) -> torch.Tensor:
+    def _follow(self, sam: Sam2, images: torch.Tensor, memories: Sequence[dict[Label, Memory]]) -> torch.Tensor:
         objects = [(row, label, memory) for row, each in enumerate(memories) for label, memory in each.items()]
         owners, labels, flat = map(list, zip(*objects, strict=True))
         # The background has a logit of 0, and the strongest claim to a pixel wins.
         claims = torch.zeros((len(images), len(Label), *images.shape[1:3]), device=self._device)
-        claims[owners, labels] = resized(self.sam.follow(self.sam.encode(images), owners, flat), images.shape[1:3])
+        claims[owners, labels] = resized(sam.follow(sam.encode(images), owners, flat), images.shape[1:3])
         return claims.max(dim=1).indices.to(torch.uint8)

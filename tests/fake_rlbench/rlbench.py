@@ -1,20 +1,24 @@
 """A strict fake of the RLBench 1.2.0 and PyRep 4.1.0.3 calls that the adapter makes, for want of CoppeliaSim.
 
 Names, signatures, units and errors follow those libraries' sources; any other call is an AttributeError.
-The world is a toy: joint 0 carries the tip to the lid and turns it, and the cameras draw rectangles.
+The world is a toy: joint 0 carries the tip to the lid and turns it, and the cameras render rectangles.
 """
 
 import enum
+import os
 import sys
 import threading
 import types
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image
 
 WORLD = None
-FAULTS = {"placements": 0, "plans": 0}
-"""How many of the next resets, and of the next plans, fail."""
+FAULTS = {"placements": 0, "plans": 0, "reach checks": 0}
+"""How many of the next resets, plans and randomized checks of a reachable placement fail."""
+REACH = 0.75
+"""A placement beyond this fails every check."""
 HINGES = {
     "CloseGrill": ("lid_joint", np.deg2rad(50)),
     "ToiletSeatDown": ("toilet_seat_up_revolute_joint", 1.7),
@@ -28,6 +32,10 @@ TextureMappingMode = enum.Enum("TextureMappingMode", ["PLANE", "CYLINDER", "SPHE
 
 
 class TaskEnvironmentError(Exception):
+    pass
+
+
+class WaypointError(Exception):
     pass
 
 
@@ -59,11 +67,13 @@ class Posed:
 
 
 class Body(Posed):
-    def __init__(self, colour=(0.5, 0.5, 0.5), texture=None, renderable=True, compound=False, original=None):
+    """A shape. A compound has `parts`: for each, the list of its own parts, which is empty for a simple shape."""
+
+    def __init__(self, colour=(0.5, 0.5, 0.5), texture=None, renderable=True, parts=(), original=None):
         world().handles += 301  # Past one byte, so that a handle spans colour channels.
-        self._handle, self._colour, self._texture, self._compound = world().handles, colour, texture, compound
+        self._handle, self._colour, self._texture, self._parts = world().handles, colour, texture, parts
         self._renderable, self._physical = renderable, {"dynamic", "respondable", "collidable", "detectable"}
-        self._original, self._parented = original, True
+        self._original, self._parented, self._offset, self._place = original, True, np.eye(4), ()
 
     def get_handle(self):
         return self._handle
@@ -79,31 +89,44 @@ class Body(Posed):
         self._colour = color
 
     def remove_texture(self):
-        self._texture = None
+        self.set_texture(None, TextureMappingMode.PLANE)
 
     def set_texture(self, texture, mapping_mode, repeat_along_u=False, repeat_along_v=False, uv_scaling=(1, 1)):
         assert isinstance(mapping_mode, TextureMappingMode) and len(uv_scaling) == 2
+        if self._parts:
+            raise RuntimeError("The call failed on the V-REP side. Return value: -1")
         self._texture = texture
 
     def set_parent(self, parent_object, keep_in_place=True):
         self._parented = parent_object is not None
 
     def copy(self):
-        world().copies.append(Body(self._colour, self._texture, self._renderable, self._compound, self))
-        return world().copies[-1]
+        world().copies.append(copy := Body(self._colour, self._texture, self._renderable, self._parts, self))
+        copy._matrix = self.get_matrix()
+        return copy
 
     def ungroup(self):
-        assert self._compound, "only a compound shape can be ungrouped"
-        top, legs = Body(self._colour, self._texture, original=self._original), Body()
-        top._parented = legs._parented = self._parented
+        """One level at a time. Each piece has a frame of its own."""
+        if not self._parts:
+            return [self]
+        pieces = [Body(self._colour, self._texture, self._renderable, parts, self._original) for parts in self._parts]
+        for index, piece in enumerate(pieces):
+            shift = np.array([[0, -1, 0, 0.1 + index], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+            piece._matrix, piece._offset = self._matrix @ shift, self._offset @ shift
+            piece._parented, piece._place = self._parented, (*self._place, index)
         world().copies.remove(self)
-        world().copies += [top, legs]
-        return [top, legs]
+        world().copies += pieces
+        return pieces
 
     def _shown(self):
-        (shown,) = [body for body in (self, *world().copies) if body._renderable and self in (body, body._original)]
-        assert np.array_equal(shown._matrix, self._matrix), "a copy is where its original is"
-        return shown
+        """What is rendered in this shape's place: itself, or all the pieces of a copy."""
+        pieces = sorted((body for body in world().copies if body._original is self), key=lambda body: body._place)
+        assert all(piece._renderable != self._renderable for piece in pieces), "either an original or its copy shows"
+        if self._renderable:
+            return [self]
+        for piece in pieces:
+            assert np.allclose(piece._matrix, self._matrix @ piece._offset), "a piece is where its original has it"
+        return pieces
 
     def __getattr__(self, name):
         if name not in ("set_dynamic", "set_respondable", "set_collidable", "set_detectable"):
@@ -175,7 +198,7 @@ class Sensor(Posed):
         return self._angle
 
     def set_perspective_angle(self, angle):
-        self._angle = angle
+        self._angle = min(angle, 135)
 
     def get_resolution(self):
         return list(self._size)
@@ -184,22 +207,26 @@ class Sensor(Posed):
         self._size, self._exposed = list(resolution), None
 
     def handle_explicitly(self):
-        w, n = world(), self._size[0]
+        w, (width, height) = world(), self._size
         w.exposures += 1
-        grid = (np.indices((n, n)) / n - 0.5) * (self._angle / 40) + 0.5
-        rows, columns = grid + self._matrix[:2, 3, None, None]
+        # The angle is that of the longer side.
+        pixel = np.tan(np.radians(self._angle) / 2) / np.tan(np.radians(20)) / max(width, height)
+        grid = (np.indices((height, width)) - np.reshape([height, width], (2, 1, 1)) / 2) * pixel + 0.5
+        rows, columns = grid.round(6) + self._matrix[:2, 3, None, None]
         light = sum(light.get_diffuse() for light in w.lights) / 1.5
-        colour, handles = np.full((n, n, 3), 0.2), np.full((n, n), 256**3 - 1)
+        colour, handles = np.full((height, width, 3), 0.2), np.full((height, width), 256**3 - 1)
         for original, where in [
             (w.walls[0], rows > 0.1),
             (w.table, rows > 0.4),
             (w.link, (rows < 0.3) & (columns < 0.2)),
-            (w.hand, (abs(rows - 0.35) < 0.05) & (columns < 0.2 + w.joints[0] / 4)),
+            (w.gripper, (abs(rows - 0.35) < 0.05) & (columns < 0.2 + w.joints[0] / 4)),
             (w.lid, (abs(rows - 0.6) < 0.1) & (abs(columns - w.reach) < 0.1)),
         ]:
-            body = original._shown()
-            texels = 1 if body._texture is None else np.resize(body._texture, (n, n, 3))[where]
-            colour[where], handles[where] = (np.multiply(body._colour, texels) * light).clip(0, 1), body._handle
+            bodies = original._shown()[: 1 if original is w.table else None]  # The table's legs are out of sight.
+            for index, body in enumerate(bodies):
+                stripe = where & (np.arange(width) % len(bodies) == index)
+                texels = 1 if body._texture is None else np.resize(body._texture, colour.shape)[stripe]
+                colour[stripe], handles[stripe] = (np.multiply(body._colour, texels) * light).clip(0, 1), body._handle
         coded = np.stack([handles % 256, handles // 256 % 256, handles // 65536], axis=-1) / 255 * (1 - 2e-7)
         self._exposed = (coded if self._mask else colour).astype(np.float32), (2 - rows).astype(np.float32)
 
@@ -251,6 +278,10 @@ class Task:
     def boundary_root(self):
         return types.SimpleNamespace(get_pose=lambda: np.array([world().reach, 0, 0.75, 0, 0, 0, 1]))
 
+    def validate(self):
+        if world().reach > REACH or fails("reach checks"):
+            raise WaypointError
+
     def get_waypoints(self):
         return [Waypoint(world().reach, "close_gripper()"), Waypoint(world().reach + 1, "linear;open_gripper(0.5)")]
 
@@ -270,19 +301,24 @@ class JointPositionActionMode:
 class TaskEnvironment:
     def __init__(self, task, config):
         w = world()
-        w.lid, w.boundary = Body((0.6, 0.1, 0.1)), Body(renderable=False)
+        w.lid, w.boundary = Body((0.6, 0.1, 0.1), parts=[[], [[], []]]), Body(renderable=False)
         name, self._threshold = HINGES[type(task).__name__]
         w.named[name] = types.SimpleNamespace(get_joint_position=lambda: world().angle)
         self._task, self._config, self._was_reset, self._pyrep = task, config, False, PyRep()
-        self._robot = types.SimpleNamespace(arm=Arm(w.link, w.hand), gripper=Gripper(w.hand))
+        self._robot = types.SimpleNamespace(arm=Arm(w.link, w.gripper), gripper=Gripper(w.gripper))
 
     def _observe(self):
         world().exposures += 10 * self._config._cameras_on
 
     def reset(self, demo=None):
         w = world()
-        for _ in range(getattr(demo, "num_reset_attempts", None) or 1):
+        recorded = getattr(demo, "num_reset_attempts", None)
+        for _ in range(recorded or 40):
             w.reach = np.random.uniform(0.4, 0.8)  # noqa: NPY002
+            if not recorded:
+                with suppress(WaypointError):
+                    self._task.validate()
+                    break
         assert not any(copy._parented for copy in w.copies), "a task's tree has the objects that it was loaded with"
         w.lid._matrix = np.eye(4) + w.reach * np.eye(4, k=3)
         if fails("placements"):
@@ -311,8 +347,11 @@ class Environment:
     def launch(self):
         global WORLD
         assert WORLD is None, "one simulator per process"
+        plugins = os.environ.get("QT_QPA_PLATFORM_PLUGIN_PATH")
+        assert plugins == os.environ["COPPELIASIM_ROOT"], f'Could not load the Qt platform plugin "xcb" in {plugins}'
         WORLD = w = types.SimpleNamespace(thread=threading.get_ident(), handles=0, exposures=0, copies=[], carriers=[])
-        w.table, w.link, w.hand = Body((1, 0.8, 0.6), texture=0.3, compound=True), Body((1, 1, 1)), Body()
+        w.table = Body((1, 0.8, 0.6), texture=0.3, parts=[[], [[], []]])
+        w.link, w.gripper = Body((1, 1, 1), parts=[[], []]), Body()
         w.walls, w.lights = [Body() for _ in range(4)], [Light() for _ in range(3)]
         w.named = {"diningTable_visible": w.table, **{f"Wall{n}": wall for n, wall in enumerate(w.walls, 1)}}
         w.named |= {f"DefaultLight{letter}": light for letter, light in zip("ABD", w.lights, strict=True)}
@@ -344,7 +383,7 @@ def by_name(name):
 MODULES = {
     "rlbench.tasks": {name: type(name, (Task,), {}) for name in HINGES},
     "rlbench.action_modes.action_mode": {"JointPositionActionMode": JointPositionActionMode},
-    "rlbench.backend.exceptions": {"TaskEnvironmentError": TaskEnvironmentError},
+    "rlbench.backend.exceptions": {error.__name__: error for error in (TaskEnvironmentError, WaypointError)},
     "pyrep.const": {"ObjectType": ObjectType, "TextureMappingMode": TextureMappingMode},
     "pyrep.objects.light": {"Light": by_name},
     "pyrep.errors": {"ConfigurationPathError": ConfigurationPathError},

@@ -2,6 +2,9 @@
 
 import importlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 from canon_gym.errors import SetupError
@@ -32,3 +35,19 @@ def load_library(task: str) -> SimpleNamespace:
             "counterpart: it needs none of this, and its scores are not RLBench's."
         ) from error
     return library
+
+
+@contextmanager
+def coppelia_qt_plugins() -> Iterator[None]:
+    """Around the launch. Importing OpenCV, as robosuite and many policies do, points Qt at plugins that abort it."""
+    name = "QT_QPA_PLATFORM_PLUGIN_PATH"
+    before = os.environ.get(name)
+    if not before or "cv2" in Path(before).parts:
+        os.environ[name] = os.environ["COPPELIASIM_ROOT"]
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before

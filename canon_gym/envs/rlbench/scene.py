@@ -1,5 +1,6 @@
-"""The look of an RLBench scene, and its cameras."""
+"""The appearance of an RLBench scene, and its cameras."""
 
+import math
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from canon_gym.envs.rlbench.stand_ins import StandIns
+from canon_gym.errors import InputError
 from canon_gym.frames import TABLE, Frame, Label, labels_of
 from canon_gym.ood_variants.appearance import ID_OPTICS, Overrides, Scene
 
@@ -18,7 +20,7 @@ SENSORS = {
     "right_shoulder": "cam_over_shoulder_right",
     "overhead": "cam_overhead",
 }
-_WALLS, _LAMPS = ("Wall1", "Wall2", "Wall3", "Wall4"), ("DefaultLightA", "DefaultLightB", "DefaultLightD")
+_WALLS, _LIGHTS = ("Wall1", "Wall2", "Wall3", "Wall4"), ("DefaultLightA", "DefaultLightB", "DefaultLightD")
 
 
 class CoppeliaScene(Scene):
@@ -58,12 +60,12 @@ class CoppeliaScene(Scene):
     def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
         colours, masks = zip(*(self._sensors[camera] for camera in cameras), strict=True)
 
-        def draw(layer: int, overrides: Overrides, channels: Collection[str]) -> Frame:
+        def render(layer: int, overrides: Overrides, channels: Collection[str]) -> Frame:
             frame = {}
             if "image" in channels or "depth" in channels:
-                with ExitStack() as dressed:
+                with ExitStack() as shown:
                     for surface, override in overrides.items():
-                        dressed.enter_context(self._stand_in(surface).shown(override))
+                        shown.enter_context(self._stand_in(surface).shown(override))
                     # RLBench truncates to bytes, and policies trained on its data saw that.
                     frame["image"] = (_expose(colours, shape) * 255).astype(np.uint8)
                 frame["depth"] = np.array([sensor.capture_depth(in_meters=True) for sensor in colours], np.float32)
@@ -76,7 +78,9 @@ class CoppeliaScene(Scene):
         with ExitStack() as undo:
             if self.appearance.optics is not ID_OPTICS:
                 self._adjust(cameras, undo)
-            return self.appearance.blend(draw, channels)
+            if shape[1] > shape[0]:
+                _widen(colours + masks, shape, undo)
+            return self.appearance.blend(render, channels)
 
     def _stand_in(self, surface: str) -> StandIns:
         if surface not in self._stand_ins:
@@ -86,7 +90,7 @@ class CoppeliaScene(Scene):
     def _adjust(self, cameras: Sequence[str], undo: ExitStack) -> None:
         """All is read before any is set, and undone in the same order, since a mask's sensor may hang on its camera."""
         optics, changes = self.appearance.optics, list[tuple[Any, Any, Any]]()
-        for light in map(self._library.light.Light, _LAMPS):
+        for light in map(self._library.light.Light, _LIGHTS):
             for setter, colour in (
                 (light.set_diffuse, light.get_diffuse()),
                 (light.set_specular, light.get_specular()),
@@ -102,6 +106,20 @@ class CoppeliaScene(Scene):
             undo.callback(setter, old)
         for setter, _, new in changes:
             setter(new)
+
+
+def _widen(sensors: Sequence[Any], shape: tuple[int, int], undo: ExitStack) -> None:
+    """Keep the vertical field of view in a wide image. CoppeliaSim's angle is that of the longer side."""
+    for sensor in sensors:
+        vertical = sensor.get_perspective_angle()
+        horizontal = math.degrees(2 * math.atan(math.tan(math.radians(vertical) / 2) * shape[1] / shape[0]))
+        undo.callback(sensor.set_perspective_angle, vertical)
+        sensor.set_perspective_angle(horizontal)
+        if (taken := sensor.get_perspective_angle()) < horizontal - 0.01:
+            raise InputError(
+                f"An image of {shape[0]}x{shape[1]} needs a field of view of {horizontal:.0f} degrees, and CoppeliaSim "
+                f"allows {taken:.0f}. Choose a narrower image_size."
+            )
 
 
 def _expose(sensors: Sequence[Any], shape: tuple[int, int]) -> np.ndarray:

@@ -1,7 +1,9 @@
 """RLBench behind the `Simulator` interface. An action is a tick of RLBench's joint-position mode."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from gymnasium.spaces import Box
 
 from canon_gym.envs.rlbench import stored
 from canon_gym.envs.rlbench.expert import Target, planned, with_pauses
-from canon_gym.envs.rlbench.library import load_library
+from canon_gym.envs.rlbench.library import coppelia_qt_plugins, load_library
 from canon_gym.envs.rlbench.scene import SENSORS, CoppeliaScene
 from canon_gym.envs.simulator import GYM_ENV_TYPE, Stage
 from canon_gym.errors import SetupError
@@ -24,6 +26,8 @@ APPROACH_DISTANCE = 0.05
 TOUCH_ANGLE = math.radians(2)
 _PLACEMENTS = 3
 """Resets to try, each of RLBench's 40 attempts."""
+REACH_CHECKS = 10
+"""Failures in a row of RLBench's reachability check, before a placement counts as out of reach."""
 
 _launched: set["RLBenchTask"] = set()
 
@@ -55,16 +59,26 @@ class RLBenchTask:
         config = library.rlbench.ObservationConfig(joint_forces=False)
         mode = library.action_modes.JointPositionActionMode()
         self._environment = library.rlbench.Environment(mode, obs_config=config, headless=True)
-        self._environment.launch()
+        with coppelia_qt_plugins():
+            self._environment.launch()
         _launched.add(self)
-        # Launching deletes the cameras that are off. Turned off now, they stay, and no step draws them.
+        # Launching deletes the cameras that are off. Turned off now, they stay, and no step renders them.
         config.set_all_high_dim(False)
         self._env = self._environment.get_task(getattr(library.tasks, type(self).__name__))
         self._robot, self._task = self._env._robot, self._env._task
+        self._task.validate = partial(self._check_reach, self._task.validate)
         # The action mode does this at its first step, which would set the first episode apart.
         self._robot.gripper.set_control_loop_enabled(True)
         self._hinge = library.objects.Joint(self.joint)
         self.scene = CoppeliaScene(library, self._env._pyrep, self._robot, self._task)
+
+    def _check_reach(self, validate: Callable[[], None]) -> None:
+        """RLBench samples another placement if its check fails. But the check's inverse kinematics is randomized, by a
+        generator that no seed reaches, so one failure would let chance decide which scene a seed gives."""
+        for _ in range(REACH_CHECKS - 1):
+            with suppress(self._library.exceptions.WaypointError):
+                return validate()
+        return validate()
 
     def reset(self, seed: int) -> None:
         self._reset(np.random.RandomState(stream(seed, Stream.SCENE).integers(2**32, size=4)).get_state(), None)
@@ -100,7 +114,7 @@ class RLBenchTask:
         return np.array(self._robot.arm.get_joint_positions())
 
     def step(self, action: np.ndarray) -> bool:
-        """Seven joint steps and a grip, each from -1 to 1. As on the other tasks, a grip of 1 closes."""
+        """Seven joint steps and the gripper, each from -1 to 1. As on the other tasks, 1 closes the gripper."""
         action, self._advance = action.clip(-1, 1), True
         _, reward, _ = self._env.step(np.append(JOINT_STEP * action[:7], FINGER_TRAVEL * (1 - action[7]) / 2))
         return bool(reward > 0)

@@ -7,12 +7,19 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from canon_gym.ood_variants.appearance import TILES, Override, Texture
 
 _TARGET_TILE = 0.2
 """Metres: about an appliance's side."""
+
+
+def _simple_shapes(shape: Any) -> list[Any]:
+    """A compound shape takes no texture and gives up none. Compounds nest, and a simple shape ungroups to itself."""
+    parts = shape.ungroup()
+    return parts if len(parts) == 1 else [piece for part in parts for piece in _simple_shapes(part)]
 
 
 class StandIns:
@@ -22,13 +29,18 @@ class StandIns:
         self._library, self._pyrep, self._originals = library, pyrep, originals
         self._tile = TILES.get(surface, _TARGET_TILE)
         self._override: Override | None = None
-        copies = [original.copy() for original in originals]
-        for copy in copies:
-            copy.set_parent(None)  # RLBench counts the objects in a task's tree when it resets.
-        # The table is a compound whose first piece is the top, and it never moves.
-        self._pieces = copies[0].ungroup() if surface == "table" else copies
-        self._painted = self._pieces[:1] if surface == "table" else copies
-        self._following = [] if surface == "table" else list(zip(copies, originals, strict=True))
+        self._pieces: list[Any] = []
+        self._painted: list[Any] = []
+        self._following: list[tuple[Any, Any, np.ndarray]] = []
+        """Each piece, its original, and its pose in the original's frame."""
+        for original in originals:
+            (copy := original.copy()).set_parent(None)  # RLBench counts the objects in a task's tree when it resets.
+            inverse = np.linalg.inv(copy.get_matrix())
+            parts = [_simple_shapes(part) for part in copy.ungroup()]
+            pieces = [piece for part in parts for piece in part]
+            self._pieces += pieces
+            self._painted += parts[0] if surface == "table" else pieces  # The table's first part is its top.
+            self._following += [(piece, original, inverse @ piece.get_matrix()) for piece in pieces]
         for piece in self._pieces:
             piece.set_dynamic(False)
             piece.set_respondable(False)
@@ -40,8 +52,8 @@ class StandIns:
     def shown(self, override: Override) -> Iterator[None]:
         if override != self._override:
             self._paint(override)
-        for copy, original in self._following:
-            copy.set_matrix(original.get_matrix())
+        for piece, original, offset in self._following:
+            piece.set_matrix(original.get_matrix() @ offset)
         self._show(True)
         try:
             yield
@@ -61,7 +73,7 @@ class StandIns:
             piece.set_color([1.0] * 3 if isinstance(override, Texture) else list(override))
         if isinstance(override, Texture):
             with tempfile.TemporaryDirectory() as folder:  # PyRep takes textures from files only.
-                Image.fromarray(override.pixels).save(file := Path(folder, "coat.png"))
+                Image.fromarray(override.pixels).save(file := Path(folder, "texture.png"))
                 carrier, texture = self._pyrep.create_texture(str(file))
             mode = self._library.const.TextureMappingMode.CUBE
             for piece in self._painted:

@@ -14,7 +14,7 @@ from canon_gym.envs.rlbench import stored
 from canon_gym.errors import InputError, SetupError
 from canon_gym.frames import Label
 from canon_gym.learning.loop import TrainingConfig
-from canon_gym.ood_variants import Clutter
+from canon_gym.ood_variants import Clutter, Recolor, TableTexture
 from canon_gym.policies.train import train_policy
 from tests.support import expert_episode
 
@@ -35,7 +35,7 @@ def test_the_bundled_segmenter_and_other_shifts_are_refused(fake_rlbench, make):
         make(ID, view="rgb", shifts=[Clutter("014_lemon")])
 
 
-def test_handles_become_labels_and_only_asked_frames_are_drawn(fake_rlbench, make):
+def test_handles_become_labels_and_only_asked_frames_are_rendered(fake_rlbench, make):
     env = make(ID, masks="sim", cameras=["front"], image_size=100)
     env.reset(seed=0)
     env.step(np.zeros(8))
@@ -62,6 +62,54 @@ def test_failed_placements_are_retried_and_a_failed_plan_fails_the_episode(fake_
     fake_rlbench.FAULTS.update(placements=3)
     with pytest.raises(fake_rlbench.TaskEnvironmentError):
         env.reset(seed=0)
+
+
+def test_a_seed_keeps_its_placement_when_the_randomized_check_fails(fake_rlbench, make):
+    env = make(ID, view="rgb", image_size=16)
+
+    def placements(failures):
+        for seed in range(30):
+            fake_rlbench.FAULTS["reach checks"] = failures
+            env.reset(seed=seed)
+            yield fake_rlbench.WORLD.reach
+
+    undisturbed = list(placements(0))
+    assert list(placements(1)) == list(placements(9)) == undisturbed
+    assert len(set(undisturbed)) == 30 and max(undisturbed) <= fake_rlbench.REACH
+
+
+@pytest.mark.parametrize(("part", "label"), [("target", Label.TARGET), ("robot", Label.ARM)])
+def test_every_piece_of_a_compound_is_painted_and_follows_it(fake_rlbench, make, part, label):
+    env = make(ID, view="rgb", cameras=["front"], shifts=[Recolor(part, (0, 255, 0)), TableTexture(1)])
+    for seed in range(2):
+        image = env.reset(seed=seed)[0]["front_image"]
+        labels = env.unwrapped.capture(["labels"])["labels"][0]
+        assert np.unique(image[labels == label], axis=0).tolist() == [[0, 255, 0]]
+    with pytest.raises(RuntimeError, match="call failed"):
+        fake_rlbench.WORLD.lid.remove_texture()
+
+
+def test_other_shapes_keep_the_vertical_field_of_view(fake_rlbench, make):
+    def image(size):
+        env = make(ID, view="rgb", cameras=["front"], image_size=size)
+        try:
+            first, second = (env.reset(seed=0)[0]["front_image"] for _ in range(2))
+        finally:
+            env.close()
+        assert np.array_equal(first, second)
+        return first
+
+    square = image(40)
+    assert np.array_equal(image((40, 64))[:, 12:52], square)
+    assert np.array_equal(image((40, 24)), square[:, 8:32])
+    with pytest.raises(InputError, match="CoppeliaSim allows 135"):
+        image((16, 400))
+
+
+def test_it_launches_after_opencv_has_taken_qt(fake_rlbench, make, monkeypatch):
+    monkeypatch.setenv("QT_QPA_PLATFORM_PLUGIN_PATH", opencv := "/lib/site-packages/cv2/qt/plugins")
+    assert make(ID, view="rgb").reset(seed=0)[0]["front_image"].any()
+    assert os.environ["QT_QPA_PLATFORM_PLUGIN_PATH"] == opencv
 
 
 @pytest.mark.once

@@ -1,5 +1,6 @@
 """Pretrained weights, from the Hugging Face Hub or a folder. Only safetensors are read, which run no code."""
 
+import errno
 import hashlib
 import re
 from collections.abc import Iterator
@@ -24,6 +25,10 @@ def fetching(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         reason = str(error).strip().partition("\n")[0]
+        if error.errno in (errno.EROFS, errno.EACCES, errno.ENOSPC, errno.EDQUOT):
+            raise SetupError(
+                f"Cannot keep {name} in the Hugging Face cache ({reason}). Set HF_HOME to a writable folder with room."
+            ) from error
         raise SetupError(
             f"Cannot get {name}: it is neither a whole model on this machine nor one that the Hugging Face Hub hands "
             "out. Check the name and the connection; for a gated model, accept its terms on its page and run "
@@ -40,7 +45,7 @@ def download(name: str, extra: str, **patterns: Any) -> Path:
     hub = require("huggingface_hub", extra)
 
     class Late(require("huggingface_hub.utils", extra).tqdm):  # type: ignore[misc]
-        """The Hub draws its bars even for a model that is in the cache."""
+        """The Hub shows its bars even for a model that is in the cache."""
 
         def __init__(self, *arguments: Any, **keywords: Any) -> None:
             super().__init__(*arguments, **keywords, delay=_QUIET_SECONDS)
@@ -97,7 +102,7 @@ def load(kind: str, folder: Path, **options: Any) -> Any:
 
 
 def load_model(kind: str, folder: Path, **options: Any) -> Any:
-    """A frozen model with all its weights. By itself, transformers would draw the missing ones at random."""
+    """A frozen model with all its weights. By itself, transformers would initialize the missing ones at random."""
     options = {"dtype": "float32", "use_safetensors": True, "output_loading_info": True, **options}
     model, report = load(kind, folder, **options)
     if missing := sorted(report["missing_keys"]):

@@ -70,9 +70,8 @@ def score_perception(
             for episode in track(range(seed, seed + episodes), variant):
                 tally.add(_frames(env, episode, appearance))
             rows += [{"variant": variant, **row} for row in tally.rows()]
-        seen = {
-            key: value for key, value in canonicalizer.describe(env.config.image_shape).items() if key != "view"
-        } | {"oracle": prompts == ORACLE}
+        seen = canonicalizer.describe(env.config.image_shape) | {"oracle": prompts == ORACLE}
+        del seen["view"]
         seen |= {key: None for key, choice in (("masks", masks), ("depth", depth)) if choice is None}
         setup = env.config.simulator_record() | {"device": device}
     run = {"task": task.name, "episodes": episodes, "seed": seed, "versions": task.versions()}

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import safetensors.torch
 from torch import nn
 
@@ -27,6 +29,17 @@ def save(folder: StrPath, kind: str, config: dict[str, Any], module: nn.Module) 
         (scratch / _WEIGHTS).write_bytes(safetensors.torch.save(tensors))
 
 
+def pinned(inputs: dict[str, Any], resolution: int | None = None) -> dict[str, Any]:
+    """A policy's `inputs`, with SAM 2 named at the `resolution` that made its training images.
+
+    Where none is recorded it was 320 px, which is still the default for images of up to 84 px.
+    """
+    masks, side = str(inputs.get("masks")), np.max(inputs.get("image_size", 84))
+    if re.fullmatch(r"sam2(:.+)?", masks) and not re.search(r"@\d+$", masks) and side > 84:
+        return {**inputs, "masks": f"{masks}@{resolution or 320}"}
+    return inputs
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
@@ -39,6 +52,8 @@ class Checkpoint:
         try:
             config, weights = json.loads((folder / _CONFIG).read_bytes()), (folder / _WEIGHTS).read_bytes()
             version, kind = int(config["format"]), config["kind"]
+            if "inputs" in config:
+                config["inputs"] = pinned(dict(config["inputs"]))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{folder} is not a checkpoint: a folder with the {_CONFIG} and {_WEIGHTS} that "

@@ -14,8 +14,6 @@ from canon_gym.perception.source import ORACLE, ModelConfig, Source
 from canon_gym.perception.user import UserModel
 
 _ARGUMENT = {"labels": "masks", "depth": "depth"}
-_CHOICE = re.compile(r"(\w+)(?::(.+?))?(?:@(\d+))?")
-"""NAME:MODEL@PIXELS"""
 
 
 class _Kind(NamedTuple):
@@ -43,7 +41,7 @@ _TRANSFORMERS_DEPTH = _Kind("hub_depth:HubDepth", ("depth",))
 def _resolve(channel: str, choice: str | os.PathLike) -> tuple[_Kind, dict[str, Any]]:
     """The source, and its part of the `ModelConfig`."""
     named = {name: kind for name, kind in _NAMED.items() if channel in kind.channels}
-    parts = _CHOICE.fullmatch(choice) if isinstance(choice, str) else None
+    parts = re.fullmatch(r"(\w+)(?::(.+?))?(?:@(\d+))?", choice) if isinstance(choice, str) else None
     if parts and (kind := named.get(parts[1])) and (kind.pretrained or not parts[2]) and (kind.resizes or not parts[3]):
         return kind, {"name": choice, "model": parts[2], "resolution": parts[3] and int(parts[3])}
     if (folder := Path(choice).expanduser().resolve()).is_dir():
@@ -57,15 +55,6 @@ def _resolve(channel: str, choice: str | os.PathLike) -> tuple[_Kind, dict[str, 
     if channel == "depth" and isinstance(choice, str) and is_hub_name(choice):
         return _TRANSFORMERS_DEPTH, {"name": choice, "model": choice}
     raise _unknown(channel, choice)
-
-
-def pinned(masks: str, resolution: int | None = None) -> str:
-    """The name under which a checkpoint's segmenter opens at the `resolution` that it was trained with.
-
-    A record without one is of a release in which SAM 2 ran at 320 px on images of any size.
-    """
-    parts = _CHOICE.fullmatch(masks)
-    return f"{masks}@{resolution or 320}" if parts and parts[1] == "sam2" and not parts[3] else masks
 
 
 def _unknown(channel: str, choice: Any) -> InputError:

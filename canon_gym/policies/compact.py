@@ -29,7 +29,7 @@ class CompactShape:
     patched: float = 0.0
     """The share of training images that get a patch of another."""
     played: int | None = None
-    """Actions played of each chunk. By default, all."""
+    """Actions executed of each chunk. By default, all."""
 
     frames: ClassVar[int] = 1
     draws: ClassVar[int] = 6
@@ -82,7 +82,7 @@ class CompactNetwork(ChunkNetwork):
             _Keypoints(shape.channels, shape.keypoints, shape.stride) for _ in range(shape.cameras)
         )
         self.condition = nn.Sequential(
-            nn.Linear(shape.cameras * shape.keypoints * 2 + shape.state * (not shape.image_only), hidden),
+            nn.Linear(shape.cameras * shape.keypoints * 2 + (0 if shape.image_only else shape.state), hidden),
             nn.SiLU(),
             nn.Linear(hidden, hidden),
         )

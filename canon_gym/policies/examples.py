@@ -14,10 +14,10 @@ from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
 from canon_gym.files import StrPath
 from canon_gym.frames import from_observation
+from canon_gym.learning.checkpoint import pinned
 from canon_gym.learning.workspace import Workspace
 from canon_gym.perception.augment import REGIONS, augment
 from canon_gym.perception.canonicalizer import Canonicalizer
-from canon_gym.perception.sources import pinned
 from canon_gym.progress import track
 from canon_gym.views import VIEWS
 
@@ -65,9 +65,8 @@ class Demonstrations:
             raise InputError("Recolouring is for raw images. Use it with the view rgb, on a file that holds them.")
         self.channels = VIEWS[perception["view"]].channels
         self.inputs: dict[str, Any] = {key: perception[key] for key in _PERCEPTION if perception.get(key)}
-        if "masks" in self.inputs:
-            self.inputs["masks"] = pinned(self.inputs["masks"], perception.get("masks_resolution"))
         self.inputs |= {key: about[key] for key in _SETUP if about.get(key)}
+        self.inputs = pinned(self.inputs, perception.get("masks_resolution"))
 
         target = "expert_actions" if dataset.has("expert_actions") else "actions"
         episodes, self.instructions = [], []

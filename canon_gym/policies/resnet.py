@@ -39,10 +39,13 @@ class ResNetEncoder(nn.Module):
 
     def cropped(self, pixels: torch.Tensor) -> torch.Tensor:
         """(N, frames, H, W, C): the centre or, in training, a random place that an example's frames share."""
-        count, size, device = len(pixels), pixels.shape[2], pixels.device
-        kept = max(round(size * self._crop), 1)
+        count, (height, width), device = len(pixels), pixels.shape[2:4], pixels.device
+        rows, columns = (max(round(side * self._crop), 1) for side in (height, width))
         if not self.training:
-            centre = slice((size - kept) // 2, (size + kept) // 2)
-            return pixels[:, :, centre, centre]
-        y, x = torch.randint(size - kept + 1, (2, count, 1), device=device) + torch.arange(kept, device=device)
+            top, left = (height - rows) // 2, (width - columns) // 2
+            return pixels[:, :, top : top + rows, left : left + columns]
+        y, x = (
+            torch.randint(side - kept + 1, (count, 1), device=device) + torch.arange(kept, device=device)
+            for side, kept in ((height, rows), (width, columns))
+        )
         return pixels[torch.arange(count, device=device)[:, None, None], :, y[:, :, None], x[:, None]].movedim(3, 1)

@@ -25,7 +25,7 @@ from canon_gym.progress import track
 
 BASE = "lerobot/smolvla_base"
 PLAYED = 10
-"""Actions played of a chunk. LeRobot plays all 50, which is a whole episode of most tasks here."""
+"""Actions executed of a chunk. LeRobot executes all 50, which is a whole episode of most tasks here."""
 _SETTINGS = ("chunk_size", "n_action_steps", "num_steps", "resize_imgs_with_padding")
 _SETTINGS_OF_TRAINING = ("train_expert_only", "freeze_vision_encoder", "train_state_proj")
 _SETTINGS_OF_NEW_EXPERT = ("num_vlm_layers", "expert_width_multiplier", "self_attn_every_n_layers")
@@ -90,8 +90,8 @@ def _configure(base: str, source: Demonstrations, settings: Mapping[str, Any], d
     # The connector merges 4 x 4 patches of 16 px into a token.
     if not isinstance(sides, list | tuple) or list(sides) not in [[side, side] for side in range(64, 2049, 64)]:
         raise InputError(f"resize_imgs_with_padding must be a square of a multiple of 64, such as [128,128]: {sides}.")
-    size = source.inputs["image_size"]
-    images = {f"{OBS_IMAGES}.{name}": PolicyFeature(FeatureType.VISUAL, (3, size, size)) for name in source.cameras}
+    shape = (3, *source.image_shape)
+    images = {f"{OBS_IMAGES}.{name}": PolicyFeature(FeatureType.VISUAL, shape) for name in source.cameras}
     return weights, replace(
         config, **changes, empty_cameras=0, push_to_hub=False, repo_id=None, pretrained_path=None,
         adapt_to_pi_aloha=False, rtc_config=None,

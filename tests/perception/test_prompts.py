@@ -155,6 +155,16 @@ def test_the_endpoint_gets_image_question_and_key_and_is_tried_again_when_busy(s
     assert "the left cube" in message["content"][1]["text"]
 
 
+def test_a_model_that_rejects_a_temperature_is_asked_without_one(server):
+    rejection = {"error": {"message": "Unsupported value: 'temperature' does not support 0 with this model."}}
+    server.replies = [(400, rejection), completion("1"), completion("2"), (400, rejection)]
+    model, image = endpoint.Endpoint("some-model"), Image.new("RGB", (8, 8))
+    assert [model(image, "Which?"), model(image, "Which?")] == ["1", "2"]
+    with pytest.raises(CanonError, match="answered 400"):
+        model(image, "Which?")
+    assert [json.loads(body).get("temperature") for *_, body in server.requests] == [0, None, None, None]
+
+
 @pytest.mark.parametrize(
     ("replies", "message"),
     [

@@ -34,7 +34,7 @@ def frames():
 
 @pytest.fixture(scope="module")
 def sam():
-    return tracker.Tracker(ModelConfig("sam2", LIFT.cameras, prompts="sim", resolution=224)).sam
+    return tracker.Tracker(ModelConfig("sam2", LIFT.cameras, prompts="sim", resolution=224)).network((84, 84))
 
 
 def moment(frames, step):

@@ -100,13 +100,13 @@ class Video(ImageSequence):
 
 
 def write(
-    path: Path, frames: Iterator[np.ndarray], names: Iterable[str], fps: float, record: Mapping[str, Any]
+    path: Path, frames: Iterator[np.ndarray], names: Iterable[str], fps: float, record: Mapping[str, Any] | None = None
 ) -> None:
     """A video, or else a folder of PNG files. Both are lossless, since a policy reads the exact colours.
 
     `record` is kept as JSON in each file's comment.
     """
-    comment = json.dumps(record)
+    comment = json.dumps(record or {})
     if path.suffix.lower() in VIDEOS:
         encode(path, frames, fps, ["-vcodec", "libx264rgb", "-qp", "0", "-metadata", f"comment={comment}"])
         return

@@ -117,8 +117,7 @@ def staged(path: StrPath) -> Iterator[Path]:
                 raise InputError(f"Another process is writing {path}. Choose another --out.")
             _commit(scratch, path)
         finally:
-            if witness.exists():
-                shutil.rmtree(stage, ignore_errors=True)
+            shutil.rmtree(stage if witness.exists() else scratch, ignore_errors=True)
             with suppress(OSError):
                 stage.rmdir()
 

@@ -63,6 +63,15 @@ def stock_lift(ours=None, **keywords):
     return env
 
 
+def with_mounts(mounts, command, **options):
+    """Run a command after these shell lines, in a mount namespace of its own, which needs no root."""
+    unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("this machine allows no mount namespace")
+    script = " && ".join([*mounts, f"exec {shlex.join(map(str, command))}"])
+    return subprocess.run([*unshare, "sh", "-c", script], capture_output=True, text=True, timeout=500, **options)
+
+
 def on_ray(words, folder):
     """Run a command on a new cluster, in namespaces of its own: processes that end with it, and a network with
     loopback alone, since Ray's head looks for cloud metadata even with its statistics off."""

@@ -14,6 +14,7 @@ from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
 from canon_gym.evaluation.perception import score_perception
 from canon_gym.frames import Label
+from canon_gym.learning.checkpoint import pinned
 from canon_gym.perception.prompts import Marks, NothingFound
 from canon_gym.perception.scores import iou, overlaps
 from canon_gym.perception.source import ModelConfig
@@ -191,3 +192,26 @@ def test_memory_is_flat_over_300_frames(frames):
 def test_it_holds_in_every_variant():
     rows = score_perception("CanonLift", "sam2", prompts="sim", episodes=1, device="auto")["rows"]
     assert min(row[key] for row in rows if row["camera"] == "all" for key in ("iou_robot", "iou_target")) >= 0.85
+
+
+def test_the_resolution_follows_the_images_size_and_is_recorded():
+    shapes = [(32, 32), (84, 84), (96, 128), (224, 224), (544, 960), (2160, 3840)]
+    assert [tracker.default_resolution(shape) for shape in shapes] == [320, 320, 480, 864, 1024, 1024]
+    prompts = {"gripper": None, "target": {"box": [30, 30, 60, 60]}}
+    canonicalizer, image = Canonicalizer("l0", "sam2", prompts=prompts), np.zeros((90, 100, 3), np.uint8)
+    image[30:60, 30:60] = 255
+    for frame in (image, image, image[:84, :84]):  # An episode keeps the resolution that it began with.
+        red = canonicalizer.step(frame)[..., 0] > 0
+        assert red[32:58, 32:58].all() and red.sum() < 1100
+        if frame is image:
+            assert canonicalizer.describe()["masks_resolution"] == 384
+    assert canonicalizer.describe((544, 960))["masks_resolution"] == 1024
+
+
+def test_a_checkpoint_keeps_the_resolution_of_its_training():
+    def masks(name, size, *resolution):
+        return pinned({"masks": name, "image_size": size}, *resolution)["masks"]
+
+    assert masks("sam2", 84) == masks("sam2", 84, 320) == "sam2"
+    assert (masks("sam2", 256), masks("sam2:a/b", [84, 128], 480)) == ("sam2@320", "sam2:a/b@480")
+    assert (masks("sam2:a/b@512", 256), masks("learned", 256)) == ("sam2:a/b@512", "learned")

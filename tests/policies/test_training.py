@@ -1,9 +1,11 @@
 """Datasets, policy training and checkpoints."""
 
+import importlib.util
 import json
 import os
 import shutil
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -22,7 +24,7 @@ from canon_gym.files import BUNDLED
 from canon_gym.learning import checkpoint, loop
 from canon_gym.learning.loop import TrainingConfig, fit
 from canon_gym.learning.muon import orthogonal
-from canon_gym.learning.runtime import seeded
+from canon_gym.learning.runtime import check_batch, seeded
 from canon_gym.learning.workspace import Workspace
 from canon_gym.policies.compact import _patched
 from canon_gym.policies.load import load_policy
@@ -181,8 +183,8 @@ def test_the_same_call_resumes_and_another_is_refused(demos, tmp_path, monkeypat
         return load_policy(tmp_path / name).about["sha256"]
 
     def stop(*arguments):
-        with pytest.raises(InputError, match="Another process is training"):
-            train("stopped")
+        with ThreadPoolExecutor(1) as other, pytest.raises(InputError, match="Another process is writing"):
+            other.submit(train, "stopped").result()
         raise KeyboardInterrupt
 
     whole = train("whole")
@@ -209,7 +211,7 @@ def test_images_stream_through_a_file(tmp_path):
     assert array[::10, -1].tolist() == list(range(40))
     del array
     os.truncate(tmp_path / "pictures.npy", 10**6)
-    with pytest.raises(InputError, match=r"images\.npy is damaged"):
+    with pytest.raises(InputError, match=r"pictures\.npy is damaged"):
         Workspace(tmp_path).array("pictures", 400, [])
 
 
@@ -237,7 +239,7 @@ def test_a_file_of_canonical_images_and_absolute_actions_is_taken_as_it_is(copy,
             for key in ["expert_actions", *(f"obs/{key}" for key in demo["obs"] if key.endswith(("labels", "depth")))]:
                 del demo[key]
         first = file["data/demo_0/obs/agentview_image"][0]
-    with pytest.raises(InputError, match="already drawn with view='l0', not 'l1'"):
+    with pytest.raises(InputError, match="already rendered with view='l0', not 'l1'"):
         train_policy(copy, tmp_path / "p", view="l1")
     train_policy(copy, tmp_path / "p", budget=TINY)
     policy = load_policy(tmp_path / "p")
@@ -346,3 +348,18 @@ def test_a_patch_is_one_rectangle_of_other_images():
     assert 55 < changed.any(dim=(1, 2)).sum() < 85
     assert torch.equal(changed, changed.any(dim=2, keepdim=True) & changed.any(dim=1, keepdim=True))
     assert changed.float().mean(dim=(1, 2)).max() <= 0.4
+
+
+def test_non_square_images_train_from_paths_given_as_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    collect("CanonLift-ID", "~/d.hdf5", 1, image_size=(32, 48))
+    assert next(Dataset("~/d.hdf5").read(["obs/agentview_image"]))["obs/agentview_image"].shape[1:] == (32, 48, 3)
+    small = {"pretrained": False, "stages": 1, "widths": [8]}
+    for preset, settings in [("compact", {}), *([("fmp", small)] if importlib.util.find_spec("timm") else [])]:
+        train_policy("~/d.hdf5", f"~/{preset}", preset=preset, settings=settings, masks="sim", budget=TINY)
+        assert json.loads((tmp_path / preset / "config.json").read_text())["inputs"]["image_size"] == [32, 48]
+
+
+def test_a_batch_that_cannot_fit_is_refused_with_the_limit():
+    with pytest.raises(InputError, match=r"The limit is \d+ examples"):
+        check_batch(2**16, 2 * 2048**2, torch.device("cpu"))

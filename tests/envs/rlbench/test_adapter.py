@@ -80,7 +80,7 @@ def test_a_seed_keeps_its_placement_when_the_randomized_check_fails(fake_rlbench
 
 @pytest.mark.parametrize(("part", "label"), [("target", Label.TARGET), ("robot", Label.ARM)])
 def test_every_piece_of_a_compound_is_painted_and_follows_it(fake_rlbench, make, part, label):
-    env = make(ID, view="rgb", cameras=["front"], shifts=[Recolor(part, (0, 255, 0)), TableTexture(1)])
+    env = make(ID, view="rgb", cameras=["front"], shifts=[Recolor(part, "#00ff00"), TableTexture(1)])
     for seed in range(2):
         image = env.reset(seed=seed)[0]["front_image"]
         labels = env.unwrapped.capture(["labels"])["labels"][0]

@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from canon_gym.caches import matplotlib_cache
 from canon_gym.evaluation.tables import marked
+
+with matplotlib_cache():
+    from matplotlib.figure import Figure
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")  # Okabe and Ito
 _MARKERS = "osD^vP"

@@ -40,7 +40,8 @@ class LearnedPerception(Source):
             known = f"knows the cameras {checkpoint['cameras']}, not {unknown}"
             raise _refusal(f"The segmenter {self.name!r} {known}", task, cameras)
         self.sha256, self.channels = checkpoint.sha256, tuple(checkpoint.config.get("channels", ("labels", "depth")))
-        self._size, self._device = (checkpoint["resolution"],) * 2, pick_device(config.device)
+        self._resolution, self._device = checkpoint["resolution"], pick_device(config.device)
+        self._squeezes = "teacher" in checkpoint.config.get("training", {})
         with seeded(0):
             self._network = checkpoint.restore(UNet(checkpoint["widths"]))
         self._network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -60,14 +61,22 @@ class LearnedPerception(Source):
             seen = {channel: torch.cat([part[channel] for part in parts]) for channel in parts[0]}
         return like(frame["image"], seen)
 
+    def _inner_shape(self, height: int, width: int) -> tuple[int, int]:
+        """Objects must have the proportions of its training. A distilled student saw images squeezed to a square. Any
+        other saw the simulator's, whose vertical field of view is the same at every width."""
+        if self._squeezes or height == width:
+            return self._resolution, self._resolution
+        return self._resolution, 2 * max(round(self._resolution * width / height / 2), 2)
+
     @torch.no_grad()
     def _see(self, channels: Collection[str], images: torch.Tensor) -> Frame:
         size = images.shape[1:3]
-        if size[0] > self._size[0]:
-            x = averaged(images, self._size) / 255
+        inner = self._inner_shape(*size)
+        if size[0] > inner[0]:
+            x = averaged(images, inner) / 255
         else:
             x = images.permute(0, 3, 1, 2) / 255
-            x = x if size == self._size else F.interpolate(x, self._size, mode="bilinear")
+            x = x if size == inner else F.interpolate(x, inner, mode="bilinear")
         outputs = self._network(x)
         seen = {"labels": labels_from(interpolated(outputs[:, :3], size))} if "labels" in channels else {}
         if "depth" in channels:

@@ -68,7 +68,7 @@ def convert(
             view, masks, depth, prompts=prompts, cameras=env.cameras, task=task, device=device
         )
     if view != "rgb":
-        about |= canonicalizer.describe()
+        about |= canonicalizer.describe(env.config.image_shape)
 
     def draw(env: TaskEnv, item: tuple[int, Demonstration]) -> Demonstration:
         index, stored = item

@@ -51,7 +51,7 @@ def fit(
     resume: Path | None = None,
     logs: Path | None = None,
 ) -> float:
-    """Minimize `loss`, which draws its own batch from torch's global stream. Return its mean over the last steps.
+    """Minimize `loss`, which samples its own batch from torch's global stream. Return its mean over the last steps.
 
     AdamW moves only the parameters that require a gradient.
 

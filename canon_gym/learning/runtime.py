@@ -38,7 +38,7 @@ def at_most_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Run on a random stream of its own. Even building a network draws from torch's global one."""
+    """Run on a random stream of its own. Even building a network samples from torch's global one."""
     cuda = [device] if device is not None and device.type == "cuda" else []
     with torch.random.fork_rng(cuda):
         torch.default_generator.manual_seed(seed)

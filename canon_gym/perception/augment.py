@@ -37,7 +37,7 @@ class _Paints(NamedTuple):
 def augment(images: np.ndarray, coverage: np.ndarray) -> np.ndarray:
     """`images` is (N, H, W, 3), and `coverage` (N, regions, H, W) each region's share of a pixel; both uint8.
 
-    It draws from torch's global stream, which a training's snapshot keeps.
+    It samples from torch's global stream, which a training's snapshot keeps.
     """
     rng = np.random.default_rng(int(torch.randint(2**62, ())))
     return _spoil(repaint(images, coverage, rng), rng)

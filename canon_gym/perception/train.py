@@ -104,7 +104,7 @@ def fit_segmenter(
 ) -> tuple[UNet, float]:
     """`data` is as `examples.gather` gives it; without "depth", that head stays untrained."""
 
-    def draw(count: int) -> Frame:
+    def sample(count: int) -> Frame:
         rows = torch.randint(len(data["image"]), (count,)).numpy()
         batch = {channel: values[rows] for channel, values in data.items()}
         batch["image"] = augment(batch["image"], batch.pop("coverage"))
@@ -112,7 +112,7 @@ def fit_segmenter(
         return reframe({**batch, "image": batch["image"].permute(0, 3, 1, 2) / 255})
 
     def loss() -> torch.Tensor:
-        batch = draw(budget.batch_size)
+        batch = sample(budget.batch_size)
         with half_precision(device):
             outputs = network(batch["image"])
         logits, log_depth, truth = outputs[:, :3].float(), outputs[:, 3].float(), batch["labels"]
@@ -126,7 +126,7 @@ def fit_segmenter(
 
     with seeded(seed, device):
         network = (start or UNet(WIDTHS)).requires_grad_().to(device)
-        network.add_norms(draw(256)["image"] if start else None)
+        network.add_norms(sample(256)["image"] if start else None)
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         options: dict[str, Any] = {"orthogonal": network.hidden_weights(), "cuda_graph": False, "resume": resume}
         final = fit(network, loss, budget, "Training the segmenter", **options)

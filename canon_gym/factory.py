@@ -3,7 +3,9 @@
 import os
 import pkgutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -21,6 +23,34 @@ from canon_gym.perception.canonicalizer import Canonicalizer, channels_read
 from canon_gym.wrappers import AppearanceShift, Canonicalize, VectorCanonicalize
 
 MAX_ENVS = 256
+BYTES_PER_PIXEL = 40
+"""A running env's render buffers and its images on their way through perception to a policy."""
+
+
+def check_memory(num_envs: int, config: EnvConfig, observed_frames: int = 1) -> None:
+    """Refuse sizes that are each in range, and together more than this machine holds. `config` is resolved."""
+    height, width = config.image_shape
+    each, memory = len(config.cameras) * height * width * observed_frames * BYTES_PER_PIXEL, _memory()
+    if num_envs * each > memory:
+        frames = f", {observed_frames} frames each," if observed_frames > 1 else ""
+        raise InputError(
+            f"{num_envs} envs with {len(config.cameras)} cameras of {height} x {width} pixels{frames} need about "
+            f"{num_envs * each / 1e9:.0f} GB, and this machine has {memory / 1e9:.0f} GB. At this size the limit is "
+            f"{memory // each} envs. Lower num_envs or image_size."
+        )
+
+
+def _memory() -> int:
+    """In bytes: the machine's, or less under a container's or a batch job's limit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError):
+        group = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().rpartition(":/")[2].strip())
+        files = [
+            Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+            *(p / "memory.max" for p in (group, *group.parents)),
+        ]
+        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    return min(limits)
 
 
 class _Builder:
@@ -30,6 +60,7 @@ class _Builder:
         self,
         task: str | Task,
         variant: str,
+        num_envs: int = 1,
         batched: bool = False,
         /,
         *,
@@ -41,6 +72,7 @@ class _Builder:
     ) -> None:
         self._task = task = _task_of(task)
         self.config = config = task.resolve(EnvConfig.from_keywords(keywords))
+        check_memory(num_envs, config)
         self._shifts = with_scans(task.presets[variant] + as_shifts(shifts), ycb_dir, beside=task.presets["OOD1"])
         self._new_env = partial(TaskEnv, task, config.for_simulator(), render_mode=render_mode)
         # Built first, so that a camera that does not exist is told from one that the segmenter never saw.
@@ -113,7 +145,8 @@ def make_vector_env(
             )
         if AutoresetMode(autoreset_mode) != AutoresetMode.NEXT_STEP:
             raise InputError('A GPU batch resets on the next step. For another autoreset_mode, use backend="cpu".')
-        return _Builder(task, variant, True, **{"device": "cuda", **keywords}).batch(batch, num_envs, max_episode_steps)
-    builder = _Builder(task, variant, **keywords)
+        builder = _Builder(task, variant, num_envs, True, **{"device": "cuda", **keywords})
+        return builder.batch(batch, num_envs, max_episode_steps)
+    builder = _Builder(task, variant, num_envs, **keywords)
     canonicalizer, envs = builder.canonicalizer(), builder.vector_env(num_envs, max_episode_steps, autoreset_mode)
     return envs if builder.config.view == "rgb" else VectorCanonicalize(envs, canonicalizer)

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from canon_gym.cli.interrupt import resumable
-from canon_gym.cli.options import DEPTH, MASKS, Device, Groups, Prompts, parse_groups, parse_prompts
+from canon_gym.cli.options import DEPTH, MASKS, Device, Groups, Prompts, image_size_option, parse_groups, parse_prompts
 from canon_gym.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,8 +38,11 @@ def evaluate(
     ],
     episodes: Annotated[int, Option(help="Per policy and variant. A larger number extends a run.")] = 50,
     seed: Annotated[int, Option(help="The first episode's seed; the others count up from it.")] = 0,
-    num_envs: Annotated[int, Option(help="Episodes at a time.")] = 8,
+    num_envs: Annotated[int, Option(help="Episodes at a time, of the policies for which that is safe.")] = 8,
     out: Annotated[Path | None, Option(help="The run's folder. The same command again resumes.")] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Reuse the episodes in --out even where their policy cannot be identified.")
+    ] = False,
     suite: Annotated[
         str | None, Option(help="A TOML file of variants, or visual for each factor alone; in place of OOD1-3.")
     ] = None,
@@ -49,9 +52,9 @@ def evaluate(
     ] = None,
     levels: Annotated[int | None, Option(help="Severities in a sweep. [default: 10]")] = None,
     group: Groups = None,
-    view: Annotated[str | None, Option(help=f"{_UNKNOWN} [default: l0]")] = None,
+    view: Annotated[str | None, Option(help=f"{_UNKNOWN} They need it: rgb is the raw image.")] = None,
     camera: Annotated[list[str] | None, Option(help=f"{_UNKNOWN} Repeat. [default: the task's]")] = None,
-    image_size: Annotated[int | None, Option(help=f"{_UNKNOWN} [default: 84]")] = None,
+    image_size: Annotated[Any, image_size_option("what the policy records, or 84")] = None,
     masks: Annotated[str | None, Option(help=f"{MASKS} {_OWN}")] = None,
     depth: Annotated[str | None, Option(help=f"{DEPTH} {_OWN}")] = None,
     prompts: Prompts = None,
@@ -61,14 +64,14 @@ def evaluate(
     videos: Annotated[int, Option(help="How many episodes report.html shows.")] = 6,
     device: Device = "cpu",
     timeout: Annotated[float, Option(help="Seconds of silence allowed to a simulator or a server.")] = 60,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Play on this Ray cluster.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
 ) -> None:
     """Score policies on the same scenes in every variant. Exits with 1 if any episode ended in an error."""
     _evaluate(
         tasks, policy, episodes=episodes, seed=seed, num_envs=num_envs, out=out, groups=parse_groups(group),
         view=view, cameras=camera or None, image_size=image_size, masks=masks, depth=depth, renderer=renderer,
         prompts=parse_prompts(prompts), ycb_dir=ycb_dir, max_steps=max_steps, videos=videos, device=device,
-        timeout=timeout, ray=ray, suite=suite, severity=severity, sweep=sweep, levels=levels,
+        timeout=timeout, ray=ray, suite=suite, severity=severity, sweep=sweep, levels=levels, resume=resume,
     )  # fmt: skip
 
 
@@ -83,12 +86,14 @@ def _evaluate(tasks: list[str], policies: list[str], out: Path | None, **options
 
 def _finish(results: "Results", out: Path | None) -> None:
     from canon_gym.cli.terminal import show
+    from canon_gym.evaluation.report import HEADLINE
 
     # The headline comes last, where it stays on the screen.
     details = results.tables("comparisons", "method_comparisons")
-    for table in details + results.tables("success", "sweeps", "methods", "not_found", "errors"):
+    for table in details + results.tables(*HEADLINE):
         show(table.title, table.header, table.rows, table.note, table.labels)
-    print(f"\nReport: {out / 'report.html'}" if out else "\nNothing was saved; --out FOLDER keeps a run.")
+    saved = f"Report: {out / 'report.html'}" if out else "Nothing was saved; --out FOLDER keeps a run."
+    print("", *results.remarks(), saved, sep="\n")
     if results.summary["errors"]:
         raise typer.Exit(1)
 
@@ -102,6 +107,7 @@ def report(
     from canon_gym.evaluation.report import FILES, Results
     from canon_gym.evaluation.store import read_whole_run
 
+    runs = list({folder.resolve(): folder for folder in runs}.values())
     results = Results([read_whole_run(folder) for folder in runs], parse_groups(group))
     if out is None and len(runs) > 1:
         raise InputError("Give --out FOLDER for the merged report.")

@@ -22,7 +22,7 @@ _LATEX = str.maketrans(
 )
 
 
-def markdown(tables: Iterable[Table]) -> str:
+def markdown(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
     def text(cell: str) -> str:
         first, *details = cell.split("\n")
         cell = f"{first} ({'; '.join(details)})" if details else first
@@ -37,16 +37,17 @@ def markdown(tables: Iterable[Table]) -> str:
         rule = row("---" if index < table.labels else "---:" for index in range(len(table.header)))
         lines += [f"### {text(table.title)}", "", row(map(text, table.header)), rule]
         lines += [*(row(map(text, cells)) for cells in table.rows), "", table.note, ""]
+    lines += [f"{text(note)}\n" for note in notes]
     return "\n".join(lines)
 
 
-def latex(tables: Iterable[Table]) -> str:
+def latex(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
     def cell(text: str, side: str) -> str:
         first, *details = text.translate(_LATEX).splitlines() or [""]
         lines = r" \\ ".join([first, *(rf"{{\scriptsize {detail}}}" for detail in details)])
         return rf"\begin{{tabular}}[t]{{@{{}}{side}@{{}}}}{lines}\end{{tabular}}" if details else first
 
-    lines = [r"% Needs \usepackage{booktabs}."]
+    lines = [r"% Needs \usepackage{booktabs}.", *(f"% {' '.join(note.split())}" for note in notes)]
     for table in tables:
         sides = "l" * table.labels + "r" * (len(table.header) - table.labels)
         header, *rows = (" & ".join(map(cell, cells, sides)) + r" \\" for cells in [table.header, *table.rows])
@@ -70,7 +71,7 @@ def cells_csv(summary: dict[str, Any]) -> str:
             **{key: row["setup"][key] for key in ("view", "masks", "depth", "renderer", "oracle")},
             **{key: cell[key] for key in ("successes", "episodes", "errors", "rate")},
             **dict(zip(("low", "high"), cell["interval"] or (None, None), strict=True)),
-            **{key: cell[key] for key in ("iou_robot", "iou_target")},
+            **{key: cell[key] for key in ("iou_robot", "iou_target", "lost", "incomplete")},
         }
         for task, about in summary["tasks"].items()
         for policy, row in about["policies"].items()

@@ -1,4 +1,4 @@
-"""A run's images and videos. They are drawn after it, from recorded actions, so the run itself draws no more."""
+"""A run's images and videos. They are rendered after it, from recorded actions, so the run renders no more."""
 
 import hashlib
 import json
@@ -12,8 +12,9 @@ import numpy as np
 
 from canon_gym.evaluation.contact_sheet import contact_sheet, displayable
 from canon_gym.evaluation.plan import Episode, Plan
-from canon_gym.evaluation.rollout import Outcome, job_for
+from canon_gym.evaluation.rollout import PERCEPTION_FAILED, Outcome, episode_job
 from canon_gym.evaluation.store import Run, episode_of
+from canon_gym.evaluation.workers import SIMULATOR_FAILED
 from canon_gym.files import staged
 from canon_gym.frames import stack
 from canon_gym.perception.canonicalizer import Canonicalizer
@@ -29,7 +30,13 @@ def _path(folder: Path, key: Any, suffix: str) -> Path:
 
 
 def sheet_path(folder: Path, run: Run, task: str) -> Path:
-    return _path(folder, [task, run.setup["tasks"][task]], ".png")
+    return _path(folder, [task, run.setup["tasks"][task], *_broken_variants(run, task)], ".png")
+
+
+def _broken_variants(run: Run, task: str) -> list[str]:
+    """Those whose shifts or perception failed in an episode, and so could take this process down."""
+    causes = (PERCEPTION_FAILED, SIMULATOR_FAILED)
+    return sorted({e.variant for e, r in run.records.items() if e.task == task and str(r["error"]).startswith(causes)})
 
 
 def video_path(folder: Path, episode: Episode) -> Path:
@@ -50,12 +57,14 @@ class Replays:
                 np.save(scratch, outcome.actions)
             self._kept[kind] = episode
 
-    def draw(self, plan: Plan, videos: int) -> None:
+    def render(self, plan: Plan, videos: int) -> None:
         """The contact sheets, and up to `videos` videos: failures first, with the policies taking turns."""
         for task in plan.tasks:
-            if not (path := sheet_path(self._folder, self._run, task)).exists():
+            broken = _broken_variants(self._run, task)
+            variants = {variant: shifts for variant, shifts in plan.shifts[task].items() if variant not in broken}
+            if variants and not (path := sheet_path(self._folder, self._run, task)).exists():
                 with staged(path) as scratch:
-                    _sheet(plan, task).save(scratch)
+                    _sheet(plan, task, variants).save(scratch)
         chosen: list[Episode] = []
         for success in (False, True):
             each = [
@@ -72,19 +81,18 @@ class Replays:
                         imageio.mimwrite(scratch, frames, fps=_FPS, macro_block_size=2, ffmpeg_log_level="error")
 
 
-def _sheet(plan: Plan, task: str) -> Any:
+def _sheet(plan: Plan, task: str, variants: dict[str, Any]) -> Any:
     policies = list(plan.request.policies)
-    canonicalizer = [plan.policy_configs[task, policy].canonicalizer for policy in policies]
-    views = {
-        json.dumps(e.describe()): e for e in [Canonicalizer("rgb", cameras=canonicalizer[0].cameras), *canonicalizer]
-    }
-    with closing(job_for(plan, Episode(task, policies[0], next(iter(plan.shifts[task])), 0)).make_env()) as env:
-        return contact_sheet(env, plan.shifts[task], list(views.values()), plan.request.seed)
+    canonicalizers = [plan.policy_configs[task, policy].canonicalizer for policy in policies]
+    raw = Canonicalizer("rgb", cameras=canonicalizers[0].cameras)
+    views = {json.dumps(canonicalizer.describe()): canonicalizer for canonicalizer in [raw, *canonicalizers]}
+    with closing(episode_job(plan, Episode(task, policies[0], next(iter(plan.shifts[task])), 0)).make_env()) as env:
+        return contact_sheet(env, variants, list(views.values()), plan.request.seed)
 
 
 def _replay(plan: Plan, episode: Episode, actions: np.ndarray) -> tuple[list[Any], bool]:
     """Raw images on the left. On the right the policy's view or, if that is raw too, the simulator's L0."""
-    job, canonicalizer = job_for(plan, episode), plan.policy_configs[episode[:2]].canonicalizer
+    job, canonicalizer = episode_job(plan, episode), plan.policy_configs[episode[:2]].canonicalizer
     if canonicalizer.view_name == "rgb":
         canonicalizer = Canonicalizer("l0", "sim", cameras=canonicalizer.cameras)
     every, zoom = -(-len(actions) // _FRAMES), max(_HEIGHT // job.config.image_shape[0], 1)

@@ -1,16 +1,19 @@
-"""The episodes of a run, fixed before any is played, and the record of how each is set up."""
+"""The episodes of a run, fixed before any is rolled out, and the record of how each is set up."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from canon_gym.config import EnvConfig
+from canon_gym.config import POLICY_KEYWORDS, EnvConfig
 from canon_gym.envs.own import no_expert
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
+from canon_gym.evaluation.inputs import configs_for
 from canon_gym.ood_variants import Shift, as_shifts, describe, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.policies.load import is_checkpoint, load_policy
@@ -18,7 +21,12 @@ from canon_gym.policies.policy import Expert, Policy
 from canon_gym.seeding import EVALUATION_SEEDS
 
 MAX_EPISODES = 100_000
-_FIXED_BY_TRAINING = ("view", "cameras", "image_size")
+MAX_VARIANTS = 2_000
+MAX_RUN_EPISODES = 2_000_000
+"""Over all cells. Their records are held in memory."""
+_SOURCES = {"masks": "labels", "depth": "depth"}
+_PERCEPTION = ("view", "masks", "depth", "prompts")
+"""The keywords that the canonicalizer describes."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +39,13 @@ class Request:
     seed: int
     variants: Mapping[str, Any]
     inputs: Mapping[str, Any]
-    """Those keys of `policy.INPUTS` that the user set."""
+    """Those keys of `POLICY_KEYWORDS` that the user set."""
     max_steps: int | None
     device: str
     timeout: float
     ycb_dir: str | os.PathLike[str] | None = None
+    optional: frozenset[str] = frozenset()
+    """The variants of a built-in suite. A task leaves out those that it cannot show."""
 
 
 class Episode(NamedTuple):
@@ -58,13 +68,36 @@ class PolicyConfig:
     def oracle(self) -> bool:
         return self.canonicalizer.oracle or isinstance(self.policy, Expert)
 
+    @property
+    def identified(self) -> bool:
+        """Whether `describe` identifies the policy. If not, it is the user's code, and only its actions can."""
+        return not self.task.own if isinstance(self.policy, Expert) else "fingerprint" in self.policy.about
+
+    @property
+    def may_carry_state(self) -> bool:
+        """Whether an episode may depend on all those before it."""
+        return not self.identified and not self.policy.parallel_episodes
+
+    @property
+    def user_models(self) -> list[str]:
+        """Those of "masks" and "depth" that the view takes from the user's own code."""
+        read = [key for key, channel in _SOURCES.items() if channel in self.canonicalizer.view.reads]
+        return [key for key in read if not isinstance(getattr(self.env, key), str)]
+
     def describe(self) -> dict[str, Any]:
         seen = {**self.canonicalizer.describe(), "oracle": self.oracle}
+        for key in _SOURCES:
+            if Path(seen[key] or "").is_absolute() and (settings := sorted(Path(seen[key]).glob("*.json"))):
+                seen[f"{key}_config_sha256"] = hashlib.sha256(b"".join(map(Path.read_bytes, settings))).hexdigest()
         if self.policy.blind:
             seen["view"] = "true state" if isinstance(self.policy, Expert) else "blind"
-        robot = self.env.simulator_record()
-        robot |= {"env": self.task.own} if self.task.own else {}
-        return {**self.policy.about, **seen, **robot, "versions": self.task.versions()}
+        keywords, default = vars(self.env), vars(EnvConfig())
+        rest = {
+            key: keywords[key] for key in POLICY_KEYWORDS if key not in _PERCEPTION and keywords[key] != default[key]
+        }
+        rest |= {"observed_frames": self.policy.observed_frames} if self.policy.observed_frames > 1 else {}
+        rest |= {"env": self.task.own} if self.task.own else {}
+        return {**self.policy.about, **seen, **rest, "versions": self.task.versions()}
 
 
 class Plan:
@@ -87,53 +120,49 @@ class Plan:
             self.shifts.setdefault(task.name, {}).update({variant: task.presets[variant] for variant in variants})
         for shifts in self.shifts.values():
             shifts.update({variant: as_shifts(extra) for variant, extra in request.variants.items()})
+        self._check_size()
         every = [shift for each in self.shifts.values() for shifts in each.values() for shift in shifts]
         for each in self.shifts.values():
             each.update({name: with_scans(shifts, request.ycb_dir, beside=every) for name, shifts in each.items()})
 
         self.policy_configs: dict[tuple[str, str], PolicyConfig] = {}
+        self.left_out: dict[str, list[str]] = {name: [] for name in self.tasks}
         for task in self.tasks.values():
             policies = {name: self._policy(name, task) for name in request.policies}
-            self._check_inputs(policies)
-            self.policy_configs |= {(task.name, name): self._policy_config(task, p) for name, p in policies.items()}
-        for policy_config in self.policy_configs.values():
-            for appearance in self.shifts[policy_config.task.name].values():
-                policy_config.task.check(appearance, policy_config.canonicalizer.cameras)
+            for name, env in configs_for(task, policies, request.inputs).items():
+                if isinstance(policies[name], Expert) and not task.has_expert:
+                    raise no_expert(task.name)
+                canonicalizer = Canonicalizer.from_config(env, task, request.device)
+                self.policy_configs[task.name, name] = PolicyConfig(task, policies[name], canonicalizer, env)
+                self._check_variants(task, env)
+
+    def _check_size(self) -> None:
+        cells = sum(map(len, self.shifts.values())) * len(self.request.policies)
+        if (total := cells * self.request.episodes) > MAX_RUN_EPISODES:
+            raise InputError(
+                f"{cells:,} cells (variants by policies) of {self.request.episodes:,} episodes make {total:,}, and a "
+                f"run's limit is {MAX_RUN_EPISODES:,}. Lower episodes, or split the run."
+            )
+        if (most := max(map(len, self.shifts.values()))) > MAX_VARIANTS:
+            raise InputError(f"A task has {most:,} variants, and the limit is {MAX_VARIANTS:,}. Split the suite.")
+
+    def _check_variants(self, task: Task, env: EnvConfig) -> None:
+        for variant, shifts in list(self.shifts[task.name].items()):
+            try:
+                task.check(shifts, env.cameras)
+            except InputError:
+                if variant not in self.request.optional:
+                    raise
+                del self.shifts[task.name][variant]
+                self.left_out[task.name].append(variant)
 
     def _policy(self, name: str, task: Task) -> Policy:
-        """A user's policy is loaded once, whatever the number of tasks, so that its slots are counted once."""
+        """A user's policy is loaded once, whatever the number of tasks."""
         spec = self.request.policies[name]
         earlier = [
             c.policy for (_, other), c in self.policy_configs.items() if other == name and not is_checkpoint(spec)
         ]
         return earlier[0] if earlier else load_policy(spec, task, self.request.device, self.request.timeout)
-
-    def _check_inputs(self, policies: Mapping[str, Policy]) -> None:
-        """These settings serve the policies that do not know their own. One that none can take is a mistake."""
-        for name, policy in policies.items():
-            if policy.needs_view and "view" not in self.request.inputs:
-                raise InputError(f"{name} does not record the view that it was trained on. Name it, as in --view rgb.")
-        for key in _FIXED_BY_TRAINING:
-            wanted = self.request.inputs.get(key)
-            trained = {name: p.inputs.get(key, wanted) for name, p in policies.items() if not p.blind}
-            if wanted is not None and trained and _plain(wanted) not in map(_plain, trained.values()):
-                name, value = next(iter(trained.items()))
-                raise InputError(
-                    f"{name} was trained with {key}={value!r} and never saw {wanted!r}. Leave {key} out, or train "
-                    "a policy for it."
-                )
-
-    def _policy_config(self, task: Task, policy: Policy) -> PolicyConfig:
-        if isinstance(policy, Expert) and not task.has_expert:
-            raise no_expert(task.name)
-        fixed = {key: policy.inputs[key] for key in _FIXED_BY_TRAINING if key in policy.inputs}
-        inputs = {**policy.inputs, **self.request.inputs, **fixed}
-        view = "rgb" if policy.blind else inputs.get("view", "l0")
-        # A policy's own prompts are for its own masks.
-        own = policy.inputs.get("prompts") if inputs.get("masks", "learned") == policy.inputs.get("masks") else None
-        prompts = None if view == "rgb" else self.request.inputs.get("prompts", own)
-        env = task.resolve(EnvConfig.from_keywords({**inputs, "view": view, "prompts": prompts}))
-        return PolicyConfig(task, policy, Canonicalizer.from_config(env, task, self.request.device), env)
 
     def horizon(self, task: str) -> int:
         return self.request.max_steps or self.tasks[task].horizon
@@ -151,6 +180,7 @@ class Plan:
                 "horizon": self.horizon(task),
                 "variants": {variant: [describe(s) for s in shifts] for variant, shifts in variants.items()},
                 "policies": {name: self.policy_configs[task, name].describe() for name in self.request.policies},
+                **({"left_out": self.left_out[task]} if self.left_out[task] else {}),
             }
             for task, variants in self.shifts.items()
         }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from canon_gym.caches import matplotlib_cache
-from canon_gym.evaluation.tables import marked
+from canon_gym.evaluation.tables import INCOMPLETE, marked
 
 with matplotlib_cache():
     from matplotlib.figure import Figure
@@ -28,6 +28,7 @@ def success_plot(about: dict[str, Any]) -> bytes:
         style, (rate, low, high) = _style(index, row), _percents(cells.values())
         axes.vlines(x, low, high, color=style["color"])
         handles += axes.plot(x, rate, linestyle="", **style)
+        _flag(axes, x, rate, cells.values())
     axes.set_xticks(range(len(variants)), variants, parse_math=False)
     axes.set(xlim=(-0.5, len(variants) - 0.5), ylim=(-4, 104), ylabel="Success (%), 95% interval")
     _tidy(axes)
@@ -42,7 +43,8 @@ def heat_map(about: dict[str, Any]) -> bytes:
     axes, rates = figure.subplots(), np.full((len(variants), len(rows)), np.nan)
     for x, row in enumerate(rows.values()):
         for variant, cell in row["cells"].items():
-            y, text = variants.index(variant), f"{cell['errors']} in error" if cell["errors"] else ""
+            y, text = variants.index(variant), f"({cell['errors']} in error)" if cell["errors"] else ""
+            text = f"({INCOMPLETE})" if cell["incomplete"] else text
             if cell["episodes"]:
                 rates[y, x], text = 100 * cell["rate"], f"{cell['successes']}/{cell['episodes']} {text}".strip()
             axes.text(x, y, text, ha="center", va="center", color="white" if rates[y, x] < 55 else "black")
@@ -68,6 +70,7 @@ def sweep_plot(about: dict[str, Any], sweep: dict[str, Any]) -> bytes:
         style, (rate, low, high) = _style(index, row), _percents(cells.values())
         success.fill_between(list(cells), low, high, color=style["color"], alpha=0.15, linewidth=0)
         handles += success.plot(list(cells), rate, **style)
+        _flag(success, cells, rate, cells.values())
         if (found := sweep["policies"].get(policy, {}).get("halving")) and found["severity"] is not None:
             success.axvline(found["severity"], color=style["color"], linestyle=":")
         for key, line in (("iou_target", "-"), ("iou_robot", "--")):
@@ -86,6 +89,13 @@ def sweep_plot(about: dict[str, Any], sweep: dict[str, Any]) -> bytes:
 def _percents(cells: Iterable[dict[str, Any]]) -> np.ndarray:
     """The rates, and their intervals' lower and upper ends."""
     return 100 * np.reshape([[cell["rate"], *cell["interval"]] for cell in cells], (-1, 3)).T
+
+
+def _flag(axes: Any, xs: Iterable[float], rates: Iterable[float], cells: Iterable[dict[str, Any]]) -> None:
+    for x, rate, cell in zip(xs, rates, cells, strict=True):
+        if cell["incomplete"]:
+            side, style = "top" if rate > 50 else "bottom", {"color": "#b3261e", "size": 8, "rotation": 90}
+            axes.annotate(INCOMPLETE, (x, rate), (4, 0), textcoords="offset points", va=side, **style)
 
 
 def _style(index: int, row: dict[str, Any]) -> dict[str, Any]:

@@ -2,31 +2,56 @@
 
 import base64
 import json
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from canon_gym.errors import InputError
 from canon_gym.evaluation import export
+from canon_gym.evaluation.groups import check_members, group_fault
 from canon_gym.evaluation.media import sheet_path, video_path
 from canon_gym.evaluation.merge import merge
-from canon_gym.evaluation.store import Run
-from canon_gym.evaluation.summary import check_groups, summarize
+from canon_gym.evaluation.store import UNVERIFIED, Run
+from canon_gym.evaluation.summary import summarize
 from canon_gym.evaluation.tables import Table, is_suite, marked, task_tables
 from canon_gym.files import write_text
 
 FILES = ("summary.json", "report.html", "results.md", "results.csv", "results.tex")
+HEADLINE = ("success", "sweeps", "methods", "not_found", "errors", "lost")
+"""The kinds of table that no reader may miss."""
 _SVG = "image/svg+xml"
 
 
 class Results:
     """`groups` names methods, each with the policies that are its training seeds."""
 
-    def __init__(self, runs: Sequence[Run], groups: Mapping[str, Sequence[str]] | None = None) -> None:
-        self._runs = runs
-        self._merged, self._names = merge(runs)
-        check_groups(groups or {}, list(dict.fromkeys(name for names in self._names for name in names.values())))
-        self._merged.setup["groups"] |= groups or {}
+    def __init__(
+        self, runs: Sequence[Run], groups: Mapping[str, Sequence[str]] | None = None, reused: int | None = None
+    ) -> None:
+        merged, asked = merge(runs), groups or {}
+        self._runs, self._merged, self._names = runs, merged.run, merged.names
+        self.reused = reused
+        """How many of its episodes `evaluate` found in its folder."""
+        self.notes = merged.notes
+        """What a reader must know of how the rows came about."""
+        for task, rows in merged.rows.items():
+            self.notes += [
+                f"{task}: {name} was resumed with --resume, and nothing shows that its episodes are of one sequential "
+                "run of one policy."
+                for name, row in rows.items()
+                if UNVERIFIED in row.probes
+            ]
+        check_members(asked, list(dict.fromkeys(name for names in self._names for name in names.values())))
+        self._merged.setup["groups"] |= asked
+        for method, members in list(self._merged.setup["groups"].items()):
+            if fault := group_fault(method, members, merged.rows):
+                if method in asked:
+                    raise InputError(f"{fault} Correct the group, or leave it out.")
+                # A stored group must not keep its run from opening.
+                del self._merged.setup["groups"][method]
+                self.notes.append(f"{fault} It is left out.")
 
     @property
     def episodes(self) -> list[dict[str, Any]]:
@@ -36,21 +61,27 @@ class Results:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The contents of summary.json."""
-        return summarize(self._merged)
+        return summarize(self._merged) | {"notes": self.notes}
 
     def tables(self, *kinds: str) -> list[Table]:
         """Every table, or those of the kinds that `tables.task_tables` names."""
         each = [task_tables(task, about) for task, about in self.summary["tasks"].items()]
         return [table for tables in each for kind, table in tables.items() if not kinds or kind in kinds]
 
-    def __str__(self) -> str:
-        return export.markdown(self.tables("success", "sweeps", "errors", "not_found", "methods"))
+    def remarks(self) -> list[str]:
+        """The notes, and how many episodes were reused."""
+        count = f"Reused {self.reused} of {len(self._merged.records)} episodes from an earlier run."
+        return [*self.notes, *([] if self.reused is None else [count])]
 
-    def write(self, folder: Path) -> None:
+    def __str__(self) -> str:
+        return export.markdown(self.tables(*HEADLINE), self.remarks())
+
+    def write(self, folder: str | os.PathLike[str]) -> None:
         summary, tables = json.dumps(self.summary, indent=1) + "\n", self.tables()
-        texts = (summary, self._html(), export.markdown(tables), export.cells_csv(self.summary), export.latex(tables))
+        markdown, latex = export.markdown(tables, self.notes), export.latex(tables, self.notes)
+        texts = (summary, self._html(), markdown, export.cells_csv(self.summary), latex)
         for name, text in zip(FILES, texts, strict=True):
-            write_text(folder / name, text)
+            write_text(Path(folder, name), text)
 
     def _html(self) -> str:
         import jinja2
@@ -71,7 +102,9 @@ class Results:
         ]
         loader = jinja2.PackageLoader("canon_gym.evaluation", "")
         page = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-        return page.get_template("report.html.jinja").render(summary=self.summary, tasks=tasks, marked=marked)
+        return page.get_template("report.html.jinja").render(
+            summary=self.summary, reused=self.reused, tasks=tasks, marked=marked
+        )
 
     def _media(self, task: str) -> dict[str, Any]:
         sheets, videos = [], {}

@@ -1,10 +1,11 @@
-"""Play episodes: simulators in worker processes; perception and policies here, batched over the slots that wait."""
+"""Roll out episodes: simulators in worker processes; perception and policies here, batched where that is safe."""
 
+import hashlib
 import sys
 import traceback
 from collections import Counter, defaultdict, deque
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, nullcontext
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,17 +13,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canon_gym.envs.simulator import Stage
-from canon_gym.errors import CanonError, InputError, whole_number
+from canon_gym.errors import CanonError, InputError
 from canon_gym.evaluation.plan import Episode, Plan, PolicyConfig
 from canon_gym.evaluation.worker import Job, Report
-from canon_gym.evaluation.workers import Loss, Workers
+from canon_gym.evaluation.workers import SIMULATOR_FAILED, Loss, Workers
 from canon_gym.frames import stack, to_observation
+from canon_gym.ood_variants import Shift
 from canon_gym.perception.prompts import NothingFound
 from canon_gym.perception.scores import MASKS, iou, overlaps
-from canon_gym.policies.policy import MAX_OBSERVED_FRAMES, Expert, StepContext
+from canon_gym.policies.policy import BadAction, Expert, Policy, StepContext, Unreachable, as_actions, seed_step
 
 ATTEMPTS = 3
-"""An episode that takes its worker down this many times is recorded as an error."""
+"""An episode that takes its worker down this many times is lost."""
+PERCEPTION_FAILED = "Perception failed"
+
+History = list[dict[str, np.ndarray]]
+"""A slot's last `observed_frames` observations."""
 
 
 class Outcome(NamedTuple):
@@ -31,31 +37,42 @@ class Outcome(NamedTuple):
     actions: np.ndarray | None
 
 
+class _Decision(NamedTuple):
+    state: np.ndarray
+    chunk: np.ndarray
+
+
+class BatchFailed(Exception):
+    """A whole batch failed, and any of its episodes may be the cause."""
+
+
 @dataclass
 class _Running:
     episode: Episode
-    policy_config: PolicyConfig
+    config: PolicyConfig
+    decisions: list[_Decision]
+    """Of a policy that may carry state. They outlive a worker, so that no step is asked of it twice."""
+    decided: int = 0
     report: Report | None = None
     queued: np.ndarray = field(default_factory=lambda: np.empty(0))
     overlaps: np.ndarray = field(default_factory=lambda: np.zeros((len(MASKS), 2), int))
-    history: list[dict[str, np.ndarray]] = field(default_factory=list)
-    """The last `observed_frames` observations."""
+    history: History = field(default_factory=list)
 
     def remember(self, observation: dict[str, np.ndarray]) -> None:
-        earlier = self.history or [observation] * self.policy_config.policy.observed_frames
+        earlier = self.history or [observation] * self.config.policy.observed_frames
         self.history = [*earlier[1:], observation]
 
     def check_sizes(self, report: Report) -> None:
-        found = {"state": len(report.sights[0].robot["state"]), "action": report.action_size}
-        for name, size in (self.policy_config.policy.sizes or {}).items():
+        found = {"state": len(report.observations[0].robot["state"]), "action": report.action_size}
+        for name, size in (self.config.policy.sizes or {}).items():
             if size != found[name]:
                 raise InputError(
                     f"The {name} of {self.episode.policy} has {size} values, and that of {self.episode.task} has "
                     f"{found[name]}. Train it on demonstrations of this task."
                 )
 
-    def outcome(self, error: str | None = None, **more: str) -> Outcome:
-        report, episode, task = self.report, self.episode, self.policy_config.task
+    def outcome(self, error: str | None = None, lost: bool = False, **more: str) -> Outcome:
+        report, episode, task = self.report, self.episode, self.config.task
         record = {
             "env_id": task.env_id(episode.variant if episode.variant in task.presets else "ID"),
             **episode._asdict(),
@@ -63,49 +80,57 @@ class _Running:
             "steps": report.steps if report else 0,
             "init_hash": report.init_hash if report else None,
             "error": error,
+            "lost": lost,
             "stage": (report.stage if report else Stage.NONE).name.lower(),
             **{f"iou_{mask}": value for mask, value in iou(self.overlaps).items()},
-            "oracle": self.policy_config.oracle,
+            "oracle": self.config.oracle,
             **more,
         }
+        if self.config.may_carry_state:
+            chunks = b"".join(decision.chunk.tobytes() for decision in self.decisions)
+            record["actions_hash"] = hashlib.sha256(chunks).hexdigest()[:16] if chunks else None
         if report and report.instruction != task.instruction:
             record["instruction"] = report.instruction
         return Outcome(record, report.actions if report else None)
 
 
-def job_for(plan: Plan, episode: Episode) -> Job:
-    policy_config = plan.policy_configs[episode.task, episode.policy]
-    canonicalizer = policy_config.canonicalizer
-    # Beside predicted masks the true ones are drawn too, to score them. The policy never gets those.
-    channels = () if policy_config.policy.blind else canonicalizer.reads + ("labels",) * canonicalizer.predicts_masks
+def job_for(config: PolicyConfig, shifts: tuple[Shift, ...], seed: int, horizon: int) -> Job:
+    # Beside predicted masks the true ones are rendered too, to score them. The policy never gets those.
+    truth = ("labels",) if config.canonicalizer.predicts_masks else ()
     return Job(
-        policy_config.task, plan.shifts[episode.task][episode.variant], episode.seed, plan.horizon(episode.task),
-        policy_config.env.for_simulator(), channels,
-        isinstance(policy_config.policy, Expert),
-        whole_number("observed_frames", policy_config.policy.observed_frames, 1, MAX_OBSERVED_FRAMES),
+        config.task, shifts, seed, horizon, config.env.for_simulator(),
+        () if config.policy.blind else config.canonicalizer.reads + truth,
+        isinstance(config.policy, Expert), int(config.policy.observed_frames),
     )  # fmt: skip
 
 
-def play(plan: Plan, episodes: Iterable[Episode], slots: int, cores: int) -> Generator[Outcome, None, None]:
-    """Yield each episode's outcome once, as it ends."""
-    processes = slots if any(task.exclusive for task in plan.tasks.values()) else min(slots, cores)
-    with closing(Workers(processes, slots, plan.request.timeout)) as workers:
-        yield from _Table(plan, episodes, slots, workers, spare_cores=cores - processes).run()
+def episode_job(plan: Plan, episode: Episode) -> Job:
+    shifts = plan.shifts[episode.task][episode.variant]
+    return job_for(plan.policy_configs[episode[:2]], shifts, episode.seed, plan.horizon(episode.task))
 
 
-class _Table:
-    """Which episode is in which slot."""
+class Rollouts:
+    """Which episode is in which slot. Of the policies without `parallel_episodes`, one episode runs at a time."""
 
-    def __init__(self, plan: Plan, episodes: Iterable[Episode], slots: int, workers: Workers, spare_cores: int) -> None:
-        self._plan, self._slots, self._workers, self._spare_cores = plan, slots, workers, spare_cores
-        self._waiting = deque(episodes)
+    def __init__(self, plan: Plan, slots: int, cores: int) -> None:
+        processes = slots if any(task.exclusive for task in plan.tasks.values()) else min(slots, cores)
+        self._plan, self._slots, self._spare_cores = plan, slots, cores - processes
+        self.workers = Workers(processes, slots, plan.request.timeout)
+        self._waiting: deque[Episode] = deque()
         self._running: dict[int, _Running] = {}
         self._crashes: Counter[Episode] = Counter()
+        self._decisions: dict[Episode, list[_Decision]] = {}
+        self._unbatched: set[Episode] = set()
 
-    def run(self) -> Iterator[Outcome]:
+    def close(self) -> None:
+        self.workers.close()
+
+    def run(self, episodes: Iterable[Episode]) -> Generator[Outcome, None, None]:
+        """Start them in this order, and yield each one's outcome once, as it ends."""
+        self._waiting.extend(episodes)
         while self._waiting or self._running:
             self._fill()
-            reports, losses = self._workers.receive()
+            reports, losses = self.workers.receive()
             for slot, report in reports.items():
                 self._running[slot].report = report
                 if report.over:
@@ -114,98 +139,109 @@ class _Table:
                     self._running[slot].check_sizes(report)
             for loss in losses:
                 yield from self._retry(loss)
-            batches: dict[PolicyConfig, dict[int, Report]] = defaultdict(dict)
+            batches: dict[tuple[PolicyConfig, int | None], dict[int, Report]] = defaultdict(dict)
             for slot, report in reports.items():
-                if slot in self._running:
-                    batches[self._running[slot].policy_config][slot] = report
+                if running := self._running.get(slot):
+                    batches[running.config, slot if running.episode in self._unbatched else None][slot] = report
             self._fill()
-            for policy_config, batch in batches.items():
-                yield from self._decide(policy_config, batch)
+            for (config, _), batch in batches.items():
+                try:
+                    yield from self._decide(config, batch)
+                except BatchFailed:
+                    self._restart_unbatched(batch)
 
     def _fill(self) -> None:
         for slot in range(self._slots):
             if self._waiting and slot not in self._running:
-                policy_config = self._plan.policy_configs[self._waiting[0][:2]]
-                if (
-                    sum(r.policy_config.policy is policy_config.policy for r in self._running.values())
-                    == policy_config.policy.max_slots
+                config = self._plan.policy_configs[self._waiting[0][:2]]
+                # Whatever their names, two such policies may share state.
+                if not config.policy.parallel_episodes and any(
+                    not running.config.policy.parallel_episodes for running in self._running.values()
                 ):
                     return
                 episode = self._waiting.popleft()
-                self._running[slot] = _Running(episode, policy_config)
-                self._workers.send(slot, job_for(self._plan, episode))
+                self._running[slot] = _Running(episode, config, self._decisions.pop(episode, []))
+                self.workers.send(slot, episode_job(self._plan, episode))
 
     def _retry(self, loss: Loss) -> Iterator[Outcome]:
         for slot in loss.slots:
             if running := self._running.pop(slot, None):
                 self._crashes[running.episode] += slot == loss.culprit
                 if self._crashes[running.episode] < ATTEMPTS:
+                    self._decisions[running.episode] = running.decisions
                     self._waiting.appendleft(running.episode)
                 else:
-                    yield running.outcome(f"{loss.reason} ({ATTEMPTS} attempts)")
+                    yield running.outcome(f"{loss.reason} ({ATTEMPTS} attempts)", lost=True)
 
-    def _decide(self, policy_config: PolicyConfig, reports: dict[int, Report]) -> Iterator[Outcome]:
+    def _restart_unbatched(self, slots: Iterable[int]) -> None:
+        """So that an error fails only the episode that causes it."""
+        for slot in slots:
+            if running := self._running.pop(slot, None):
+                self._unbatched.add(running.episode)
+                self._waiting.appendleft(running.episode)
+
+    def _decide(self, config: PolicyConfig, reports: dict[int, Report]) -> Iterator[Outcome]:
         """Send these slots their next actions. A tracker must see every frame, so it gets them one by one."""
-        asking = [slot for slot in reports if not len(self._running[slot].queued)]
         try:
-            self._observe(policy_config, reports)
+            self._observe(config, reports)
         except NothingFound as error:
-            # The method failed, not the run. Left out as errors, its hardest scenes would raise its score.
-            for slot in (blind := {slot for slot, _ in error.streams}):
+            # The method failed, not the run.
+            for slot in (failed := {slot for slot, _ in error.streams}):
                 yield self._running.pop(slot).outcome(not_found=str(error))
-            if others := {slot: report for slot, report in reports.items() if slot not in blind}:
-                yield from self._decide(policy_config, others)
+            if others := {slot: report for slot, report in reports.items() if slot not in failed}:
+                yield from self._decide(config, others)
             return
         except Exception as error:
-            yield from (self._running.pop(slot).outcome(f"Perception failed: {_words(error)}") for slot in reports)
+            if len(reports) > 1:
+                raise BatchFailed from error
+            # The user's own model is part of the method under test. Ours is part of the infrastructure.
+            message = f"{PERCEPTION_FAILED}: {_words(error)}{_place(error)}"
+            yield self._running.pop(next(iter(reports))).outcome(message, lost=not config.user_models)
             return
-        for slot, answer in zip(asking, self._ask(policy_config, asking, reports), strict=True):
-            try:
-                self._running[slot].queued = _chunk(answer, reports[slot].action_size)
-            except CanonError as error:
-                yield self._running.pop(slot).outcome(str(error))
+        asking = {slot: report for slot, report in reports.items() if not len(self._running[slot].queued)}
+        for slot, answer in zip(asking, self._answers(config, asking), strict=True):
+            running = self._running[slot]
+            if isinstance(answer, np.ndarray):
+                if config.may_carry_state and running.decided == len(running.decisions):
+                    running.decisions.append(_Decision(running.history[-1]["state"], answer))
+                running.queued, running.decided = answer, running.decided + 1
+            else:
+                yield self._running.pop(slot).outcome(_message(answer, running), isinstance(answer, Unreachable))
         for slot in reports.keys() & self._running.keys():
             running = self._running[slot]
-            now, running.queued = np.split(
-                running.queued, [1 if policy_config.canonicalizer.tracks else len(running.queued)]
-            )
-            self._workers.send(slot, now)
+            now, running.queued = np.split(running.queued, [1 if config.canonicalizer.tracks else len(running.queued)])
+            self.workers.send(slot, now)
 
-    def _observe(self, policy_config: PolicyConfig, reports: dict[int, Report]) -> None:
+    def _observe(self, config: PolicyConfig, reports: dict[int, Report]) -> None:
         """Add what these reports bring to their slots' histories."""
-        rows = [(slot, sight) for slot, report in reports.items() for sight in report.sights]
-        observations = [dict(sight.robot) for _, sight in rows]
-        if not policy_config.policy.blind:
-            canonicalizer, frame, slots = (
-                policy_config.canonicalizer,
-                stack([sight.frame for _, sight in rows]),
-                [slot for slot, _ in rows],
-            )
+        rows = [(slot, raw) for slot, report in reports.items() for raw in report.observations]
+        slots, observations = [slot for slot, _ in rows], [dict(raw.robot) for _, raw in rows]
+        if not config.policy.blind:
+            canonicalizer, frame = config.canonicalizer, stack([raw.frame for _, raw in rows])
             with nullcontext() if canonicalizer.large else self._beside_workers():
                 seen = canonicalizer.perceive(frame, slots, [reports[slot].steps == 0 for slot in slots])
             for row, (slot, images) in enumerate(zip(slots, canonicalizer.draw(seen), strict=True)):
                 observations[row] |= to_observation({"image": images}, canonicalizer.cameras)
                 if canonicalizer.predicts_masks:
                     self._running[slot].overlaps += overlaps(seen["labels"][row], frame["labels"][row])
-        for (slot, _), observation in zip(rows, observations, strict=True):
+        for slot, observation in zip(slots, observations, strict=True):
             self._running[slot].remember(observation)
 
-    def _ask(self, policy_config: PolicyConfig, slots: list[int], reports: dict[int, Report]) -> list[Any]:
-        if not slots:
+    def _answers(self, config: PolicyConfig, reports: dict[int, Report]) -> list[np.ndarray | BaseException]:
+        if not reports:
             return []
+        first = self._running[slot := next(iter(reports))]
+        if first.decided < len(first.decisions):
+            state, chunk = first.decisions[first.decided]
+            if np.array_equal(state, first.history[-1]["state"]):
+                return [chunk]
+            return [Unreachable(f"{SIMULATOR_FAILED}, and the episode did not repeat in the next one.")]
         contexts = [
-            StepContext(slot, self._running[slot].episode.seed, reports[slot].steps, reports[slot].instruction)
-            for slot in slots
+            StepContext(slot, self._running[slot].episode.seed, report.steps, report.instruction)
+            for slot, report in reports.items()
         ]
-        histories = [self._running[slot].history for slot in slots]
-        try:
-            batch = stack([stack(history) if len(history) > 1 else history[0] for history in histories])
-            answers = list(policy_config.policy.predict(batch, contexts))
-            if len(answers) != len(slots):
-                raise InputError(f"It gave {len(answers)} answers for a batch of {len(slots)}.")
-        except Exception as error:
-            return [error] * len(slots)
-        return answers
+        batch = batch_of([self._running[slot].history for slot in reports])
+        return ask(config.policy, batch, contexts, reports[slot].action_size)
 
     def _beside_workers(self) -> Any:
         if "torch" not in sys.modules:
@@ -215,19 +251,54 @@ class _Table:
         return at_most_threads(self._spare_cores)
 
 
-def _chunk(answer: Any, size: int) -> np.ndarray:
-    """A policy's answer as (steps, action size)."""
-    if isinstance(answer, BaseException):
-        raise CanonError(f"The policy failed: {_words(answer)}{_place(answer)}")
+def batch_of(histories: Sequence[History]) -> dict[str, np.ndarray]:
+    return stack([stack(history) if len(history) > 1 else history[0] for history in histories])
+
+
+def ask(
+    policy: Policy, batch: dict[str, np.ndarray], contexts: list[StepContext], size: int
+) -> list[np.ndarray | BaseException]:
+    """For each row a chunk (steps, action size), or what went wrong."""
+    if not policy.parallel_episodes:
+        seed_step(contexts[0])
     try:
-        chunk = np.array(answer, np.float64, ndmin=2)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise CanonError(f"The policy returned something other than numbers: {_words(error)}") from error
+        answers = policy.predict(batch, contexts)
+        if isinstance(answers, tuple) or len(answers) != len(contexts):
+            raise BadAction(
+                f"predict returned a {type(answers).__name__} of {len(answers)} for a batch of {len(contexts)}. "
+                "Return the actions alone: a list, array or tensor with an entry for each row."
+            )
+        return [_chunk(answer, size) for answer in answers]
+    except (Exception, SystemExit) as error:
+        if len(contexts) > 1:
+            raise BatchFailed from error
+        return [error]
+
+
+def _chunk(answer: Any, size: int) -> np.ndarray | BaseException:
+    if isinstance(answer, BaseException):
+        return answer
+    try:
+        actions = as_actions(answer)
+    except BadAction as error:
+        return error
+    chunk = np.atleast_2d(actions)
     if chunk.ndim != 2 or chunk.shape[1] != size or not len(chunk):
-        raise CanonError(f"The policy returned shape {np.shape(answer)}. Valid: ({size},) or (steps, {size}).")
-    if not np.isfinite(chunk).all():
-        raise CanonError("The policy returned NaN or inf.")
-    return chunk
+        cure = " Remove the batch axis." if chunk.ndim == 3 and len(chunk) == 1 else ""
+        return BadAction(f"The policy returned shape {actions.shape}. Valid: ({size},) or (steps, {size}).{cure}")
+    return chunk if np.isfinite(chunk).all() else BadAction("The policy returned NaN or inf.")
+
+
+def _message(error: BaseException, running: _Running) -> str:
+    if isinstance(error, BadAction | Unreachable):
+        return str(error)
+    message = f"The policy failed: {_words(error)}{_place(error)}"
+    if not running.decided and isinstance(error, TypeError | KeyError | AttributeError | RuntimeError):
+        given = ", ".join(
+            f"{key} {value.dtype} {value.shape[1:]}" for key, value in batch_of([running.history]).items()
+        )
+        message += f". An observation is a dict of NumPy arrays: {given}."
+    return message
 
 
 def _place(error: BaseException) -> str:

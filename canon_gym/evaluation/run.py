@@ -1,32 +1,38 @@
-"""`evaluate`: plan, play, store and report."""
+"""`evaluate`: plan, roll out, store and report."""
 
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from canon_gym.config import POLICY_KEYWORDS
 from canon_gym.cores import usable_cores
 from canon_gym.envs.tasks import lookup
-from canon_gym.errors import CanonError, InputError, whole_number
-from canon_gym.evaluation.cluster import play_on_ray
+from canon_gym.errors import CanonError, InputError, one_of, whole_number
+from canon_gym.evaluation.cluster import DEVICES, roll_out_on_ray
+from canon_gym.evaluation.groups import check_members, group_fault
 from canon_gym.evaluation.media import Replays
+from canon_gym.evaluation.merge import merge
 from canon_gym.evaluation.plan import Plan, Request
+from canon_gym.evaluation.probe import Prober
 from canon_gym.evaluation.report import Results
-from canon_gym.evaluation.rollout import play
-from canon_gym.evaluation.store import open_run
-from canon_gym.evaluation.suite import suite_variants, sweep_variants
-from canon_gym.evaluation.summary import check_groups
-from canon_gym.factory import MAX_ENVS
+from canon_gym.evaluation.resume import reusable
+from canon_gym.evaluation.rollout import Rollouts
+from canon_gym.evaluation.store import Run, claimed, logging_run
+from canon_gym.evaluation.suite import VISUAL, suite_variants, sweep_variants
+from canon_gym.factory import MAX_ENVS, check_memory
 from canon_gym.ood_variants import Factor
 from canon_gym.policies.load import TIMEOUT
-from canon_gym.progress import track
+from canon_gym.progress import announce, track
 from canon_gym.seeding import global_streams_kept
 
 
 class EpisodeErrors(UserWarning):
-    """Some episodes ended in an error, and are in no rate."""
+    """Some episodes ended in an error: a policy's, which is a failure, or one that leaves its cell incomplete."""
 
 
 def evaluate(
@@ -37,110 +43,155 @@ def evaluate(
     seed: int = 0,
     num_envs: int = 8,
     out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
     variants: Mapping[str, Any] | None = None,
     suite: str | os.PathLike[str] | None = None,
     severity: float | None = None,
     sweep: str | Factor | Sequence[str | Factor] | None = None,
     levels: int | None = None,
     groups: Mapping[str, Sequence[str]] | None = None,
-    view: str | None = None,
-    masks: Any = None,
-    depth: Any = None,
-    prompts: Any = None,
-    cameras: Sequence[str] | None = None,
-    image_size: int | None = None,
-    renderer: str | None = None,
     ycb_dir: str | os.PathLike[str] | None = None,
     max_steps: int | None = None,
     videos: int = 6,
     device: str = "cpu",
     timeout: float = TIMEOUT,
     ray: str | None = None,
+    **inputs: Any,
 ) -> Results:
     """Score policies on the same scenes, seeds `seed` to `seed + episodes - 1`, in every variant.
 
     Args:
         tasks: A task's name for its ID and OOD1-3, a full id for that one, or a list of these.
         policies: One policy, a list, or a dict by name. Each is what `--policy` takes, or an object.
+        num_envs: Episodes at a time, for checkpoints and for the policies that declare `parallel_episodes`.
         out: The run's folder. The same call again resumes. Without it, nothing is written.
+        resume: Reuse the episodes in `out` even where the code that made them cannot be identified.
         variants: Further variants by name, each a list of shifts of the ID scene.
         suite: A TOML file of variants, or "visual" for each factor alone. With it, a task's name means its ID only.
         severity: Of the built-in suite, and of a file's factors that give none. By default 0.5.
-        sweep: A factor or its name, or a list of these, to play at `levels` (10) severities, likewise beside ID.
+        sweep: A factor or its name, or a list of these, to run at `levels` (10) severities, likewise beside ID.
         groups: Methods by name, each with the names of the policies that are its training seeds.
-        view, cameras, image_size: As in `gym.make`, for the policies that do not record their own.
-        masks, depth, prompts, renderer: As in `gym.make`, in place of what a policy records.
         ycb_dir: Textured YCB scans for every shift that has YCB objects, in place of the plain meshes.
         max_steps: In place of the task's time limit.
         videos: How many episodes report.html shows.
+        device: Where checkpoints and perception models run. Your own policy places its network itself.
         timeout: Seconds of silence after which a simulator is replaced, or a server given up.
-        ray: The address of a Ray cluster to play on, where `num_envs` counts per CPU.
+        ray: The address of a Ray cluster to run on, where `num_envs` counts per CPU, or per GPU.
+        inputs: Keywords of `gym.make`. `masks`, `depth`, `prompts` and `renderer` replace what a policy declares.
+            The others, such as `view`, `cameras` and `image_size`, serve the policies that declare none.
     """
     whole_number("num_envs", num_envs, 1, MAX_ENVS)
     whole_number("videos", videos, 0, 1000)
     if not timeout > 0:
         raise InputError(f"timeout must be a positive number of seconds, not {timeout}.")
+    if resume and out is None:
+        raise InputError("There is nothing to resume without a folder. Add --out FOLDER (out=), or leave resume out.")
+    for key in inputs:
+        one_of("keyword", key, [*POLICY_KEYWORDS, *(evaluate.__kwdefaults__ or ())])
+    _check_device(device, ray)
     named, groups = _by_name(policies), {method: list(members) for method, members in (groups or {}).items()}
-    check_groups(groups, list(named))
-    inputs = {
-        "view": view,
-        "masks": masks,
-        "depth": depth,
-        "prompts": prompts,
-        "cameras": cameras,
-        "image_size": image_size,
-        "renderer": renderer,
-    }
+    check_members(groups, named)
+    for method, members in groups.items():
+        if len({id(named[member]) for member in members}) < len(members):
+            raise InputError(f"The group {method!r} needs distinct weights, and has one policy under two names.")
     if not isinstance(tasks, Iterable):
         raise InputError(
             f'tasks must be names or ids, such as "CanonLift", not {tasks!r}. `canon_gym.register` names your own env.'
         )
     names, extra = (tasks,) if isinstance(tasks, str) else tuple(tasks), dict(variants or {})
-    if added := suite_variants(suite, severity) + sweep_variants(sweep, levels):
+    in_suite, swept = suite_variants(suite, severity), sweep_variants(sweep, levels)
+    optional = frozenset(dict(in_suite).keys() - extra.keys() - dict(swept).keys() if suite == VISUAL else ())
+    if in_suite or swept:
         names = tuple(each for name in names for each in _beside_id(name))
-    for variant, shifts in added:
+    for variant, shifts in in_suite + swept:
         if extra.setdefault(variant, shifts) != shifts:
             raise InputError(f"Two different variants are named {variant!r}. Rename one, in a suite file.")
     request = Request(
         names, named, episodes, seed, extra,
         {key: value for key, value in inputs.items() if value is not None}, max_steps, device, timeout, ycb_dir,
+        optional,
     )  # fmt: skip
     folder = None if out is None else Path(out).expanduser()
     try:
-        with (
-            global_streams_kept(),
-            closing(Plan(request)) as plan,
-            open_run(folder, {**plan.describe(), "groups": groups}) as run,
-        ):
-            replays = folder and Replays(folder, run)
-            left = [episode for episode in plan.episodes() if episode not in run.records]
-            outcomes = play_on_ray(plan, left, num_envs, ray) if ray else play(plan, left, num_envs, usable_cores())
-            with closing(outcomes):
-                for outcome in track(outcomes, "Evaluating", len(left)):
-                    run.add(outcome.record)
-                    if replays and videos:
-                        replays.offer(outcome)
-            results = Results([run])
-            if folder and replays:
-                try:
-                    replays.draw(plan, videos)
-                finally:
-                    results.write(folder)
+        # The machine that calls a cluster need have no GPU.
+        with global_streams_kept(), closing(Plan(replace(request, device="cpu") if ray else request)) as plan:
+            at_once = min(num_envs, episodes * sum(map(len, plan.shifts.values())) * len(named))
+            for config in plan.policy_configs.values():
+                check_memory(at_once, config.env, config.policy.observed_frames)
+            on_ray = partial(roll_out_on_ray, plan, slots=num_envs, address=ray, device=device) if ray else None
+            results = _run(plan, folder, groups, num_envs, videos, resume, on_ray)
     except OSError as error:
         if folder is None:
             raise
         raise CanonError(
-            f"Cannot write to {folder}: {error}. Finished episodes are kept; mend that, and run the same command."
+            f"Cannot write to {folder}: {error}. Finished episodes are kept; fix that, and run the same command."
         ) from error
-    if failed := [record for record in run.records.values() if record["error"]]:
-        warnings.warn(f"{len(failed)} episodes ended in an error. The first: {failed[0]['error']}", EpisodeErrors, 2)
+    _warn_of_errors(results.episodes)
     return results
+
+
+def _run(
+    plan: Plan, folder: Path | None, groups: dict[str, list[str]], slots: int, videos: int, resume: bool, on_ray: Any
+) -> Results:
+    setup, probing = {**plan.describe(), "groups": groups}, bool(folder or groups)
+    _check_groups(Run(setup, {}))
+    with claimed(folder) as earlier, closing(Rollouts(plan, slots, usable_cores())) as rollouts:
+        prober = Prober(plan, rollouts.workers)
+        setup["probes"] = prober.before_run() if probing else {}
+        _check_groups(Run(setup, {}))
+        kept = reusable(earlier, setup, plan, prober, rollouts.run, resume) if earlier else {}
+        left, reused = [episode for episode in plan.episodes() if episode not in kept], len(kept)
+        if reused:
+            announce(f"Reusing {reused} of {reused + len(left)} episodes from {folder}.")
+        with logging_run(folder, setup, kept) as run:
+            replays = folder and Replays(folder, run)
+            with closing((on_ray or rollouts.run)(left)) as outcomes:
+                for outcome in track(outcomes, "Evaluating", len(left)):
+                    run.add(outcome.record)
+                    if replays and videos:
+                        replays.offer(outcome)
+            for task, name in dict.fromkeys(episode[:2] for episode in left if probing):
+                # Only now, since a probe would move such a policy's state.
+                if (config := plan.policy_configs[task, name]).may_carry_state:
+                    setup["probes"][task]["policies"][name]["actions"] = prober.actions(config)
+            run.save_setup()
+        rollouts.close()
+        results = Results([run], reused=reused)
+        if folder and replays:
+            try:
+                replays.render(plan, videos)
+            finally:
+                results.write(folder)
+    _check_groups(run, f" The episodes are kept in {folder}." if folder else "")
+    return results
+
+
+def _check_groups(run: Run, remark: str = "") -> None:
+    for method, members in run.setup["groups"].items():
+        if fault := group_fault(method, members, merge([run]).rows):
+            raise InputError(f"{fault} Correct the group, or leave it out.{remark}")
+
+
+def _check_device(device: str, ray: str | None) -> None:
+    if ray:
+        one_of("device on Ray, which picks the GPU itself:", device, DEVICES)
+    elif device != "cpu":
+        from canon_gym.learning.runtime import pick_device
+
+        pick_device(device)
+
+
+def _warn_of_errors(records: list[dict[str, Any]]) -> None:
+    kinds = {False: "ended in an error, and count as failures", True: "were lost, and their cells are incomplete"}
+    for lost, words in kinds.items():
+        if errors := [record["error"] for record in records if record["error"] and record["lost"] == lost]:
+            warnings.warn(f"{len(errors)} episodes {words}. The first: {errors[0]}", EpisodeErrors, 3)
 
 
 def _beside_id(name: str) -> list[str]:
     """ID, which a suite is measured against, and a preset only if it was asked for by its full id."""
     task, variants = lookup(name)
-    return [task.env_id("ID"), *[name] * (len(variants) == 1)]
+    return [task.env_id("ID"), *([name] if len(variants) == 1 else [])]
 
 
 def _by_name(policies: Any) -> dict[str, Any]:

@@ -14,8 +14,17 @@ from canon_gym.errors import InputError
 from canon_gym.evaluation.plan import Episode
 from canon_gym.files import write_text
 
-FORMAT = 1
+FORMAT = 2
+"""Since 2, a record says whether its episode was `lost`, and the set-up has the `probes` of the user's code."""
 SETUP, EPISODES = "run.json", "episodes.jsonl"
+UNVERIFIED = "unverified"
+"""Among a policy's probes: some of its episodes were reused on the user's word."""
+_LOST_IN_FORMAT_1 = (
+    "The simulator's process failed",
+    "Perception failed",
+    "The policy failed: No answer from",
+    "The policy failed: ConnectionClosed",
+)
 _FIELDS = {*Episode._fields, "success", "steps", "init_hash", "error", "stage"}
 
 
@@ -23,10 +32,17 @@ def episode_of(record: dict[str, Any]) -> Episode:
     return Episode(*(record[field] for field in Episode._fields))
 
 
+def contradict(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Whether two records of one episode cannot both be true. A lost one says nothing."""
+    keys = [key for key in ("success", "steps", "init_hash", "actions_hash") if key in first and key in second]
+    differ = any(first[key] != second[key] for key in keys) or bool(first["error"]) != bool(second["error"])
+    return differ and not first["lost"] and not second["lost"]
+
+
 @dataclass
 class Run:
     setup: dict[str, Any]
-    """`Plan.describe()`, and the user's `groups`."""
+    """`Plan.describe()`, the user's `groups`, and `probes`."""
     records: dict[Episode, dict[str, Any]]
     folder: Path | None = None
     _log: BinaryIO | None = None
@@ -37,6 +53,13 @@ class Run:
             while line:  # Unbuffered, so that it survives a kill; a full disk may take only part of it.
                 line = line[self._log.write(line) :]
         self.records[episode_of(record)] = record
+
+    def probes(self, task: str) -> dict[str, Any]:
+        return self.setup.get("probes", {}).get(task, {"variants": {}, "policies": {}})
+
+    def save_setup(self) -> None:
+        if self.folder:
+            write_text(self.folder / SETUP, json.dumps(self.setup, indent=1) + "\n")
 
 
 def read_run(folder: Path) -> Run:
@@ -50,20 +73,47 @@ def read_run(folder: Path) -> Run:
         raise InputError(f"{folder} has result format {version}, newer than {FORMAT}. Upgrade canon_gym.")
     log = folder / EPISODES
     lines = log.read_bytes().rstrip().splitlines() if log.exists() else []
-    records: dict[Episode, dict[str, Any]] = {}
+    lines_read = []
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
                 record = json.loads(line)
                 if not isinstance(record, dict) or not record.keys() >= _FIELDS:
                     raise InputError(f"it lacks some of {sorted(_FIELDS)}")
-                records.setdefault(episode_of(record), record)
+                record.setdefault("lost", str(record["error"]).startswith(_LOST_IN_FORMAT_1))
+                lines_read.append((number, record))
         except ValueError as error:
             if number < len(lines):
                 raise InputError(
                     f"Line {number} of {log} is damaged ({error}). Delete it, and evaluate again."
                 ) from error
+    records: dict[Episode, dict[str, Any]] = {}
+    for number, record in lines_read:
+        episode = episode_of(record)
+        if not _planned(episode, setup) or contradict(records.setdefault(episode, record), record):
+            raise InputError(
+                f"Line {number} of {log} is of another run, or contradicts an earlier line. Delete it. To join runs, "
+                "give their folders to `canon-gym report`."
+            )
+    if version == 1:
+        setup["probes"] = {task: _unprobed(about) for task, about in setup["tasks"].items()}
     return Run(setup, records, folder)
+
+
+def _planned(episode: Episode, setup: dict[str, Any]) -> bool:
+    about = setup["tasks"].get(episode.task, {"policies": (), "variants": ()})
+    seeds = range(setup["seed"], setup["seed"] + setup["episodes"])
+    return episode.policy in about["policies"] and episode.variant in about["variants"] and episode.seed in seeds
+
+
+def _unprobed(about: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 named the user's code, and did not identify it."""
+
+    def unknown(policy: dict[str, Any]) -> list[str]:
+        models = [key for key in ("masks", "depth") if ":" in str(policy[key]) and not policy[f"{key}_sha256"]]
+        return models + ([] if "sha256" in policy or policy["view"] == "true state" else ["actions"])
+
+    return {"variants": {}, "policies": {name: dict.fromkeys(unknown(p)) for name, p in about["policies"].items()}}
 
 
 def read_whole_run(folder: Path) -> Run:
@@ -76,11 +126,10 @@ def read_whole_run(folder: Path) -> Run:
 
 
 @contextmanager
-def open_run(folder: Path | None, setup: dict[str, Any]) -> Iterator[Run]:
-    """Start or resume, alone. Episodes that ended in an error are dropped, to be played again."""
-    setup = {"format": FORMAT, **setup}
+def claimed(folder: Path | None) -> Iterator[Run | None]:
+    """Be the folder's only writer. Yield the run that it holds, if any."""
     if folder is None:
-        yield Run(setup, {})
+        yield None
         return
     if folder.exists() and not (folder / SETUP).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
         raise InputError(f"{folder} exists and holds no run, and nothing is overwritten. Choose another --out.")
@@ -90,40 +139,26 @@ def open_run(folder: Path | None, setup: dict[str, Any]) -> Iterator[Run]:
     except Timeout as error:
         raise InputError(f"Another evaluation is writing to {folder}. Wait for it, or choose another --out.") from error
     with lock:
-        finished = {}
-        if (folder / SETUP).exists():
-            earlier = read_run(folder)
-            finished = {episode: record for episode, record in earlier.records.items() if record["error"] is None}
-            _check_same(folder, earlier.setup, setup, {episode[:2] for episode in finished})
-        write_text(folder / SETUP, json.dumps(setup, indent=1) + "\n")
-        write_text(folder / EPISODES, "".join(map(_line, finished.values())))
-        with (folder / EPISODES).open("ab", buffering=0) as log:
-            yield Run(setup, finished, folder, log)
-            os.fsync(log.fileno())
+        yield read_run(folder) if (folder / SETUP).exists() else None
+
+
+@contextmanager
+def logging_run(folder: Path | None, setup: dict[str, Any], kept: dict[Episode, dict[str, Any]]) -> Iterator[Run]:
+    """A run that starts from these records, in a folder that is `claimed`."""
+    run = Run({"format": FORMAT, **setup}, kept, folder)
+    if folder is None:
+        yield run
+        return
+    if (folder / EPISODES).exists():  # First, so that no kill leaves dropped records under the new set-up.
+        write_text(folder / EPISODES, "".join(map(_line, kept.values())))
+    run.save_setup()
+    with (folder / EPISODES).open("ab", buffering=0) as run._log:
+        yield run
+        os.fsync(run._log.fileno())
 
 
 def _line(record: dict[str, Any]) -> str:
     return json.dumps(record) + "\n"
-
-
-def _check_same(folder: Path, earlier: dict[str, Any], now: dict[str, Any], scored: set[tuple[str, str]]) -> None:
-    """Only a policy that has finished no episode may change, so that one that failed can be mended."""
-
-    def binding(setup: dict[str, Any]) -> dict[str, Any]:
-        tasks = {
-            task: {**about, "policies": {n: p if (task, n) in scored else {} for n, p in about["policies"].items()}}
-            for task, about in setup["tasks"].items()
-        }
-        return {"seed": setup["seed"], **tasks}
-
-    changes = list(differences(binding(earlier), binding(now)))
-    if now["episodes"] < earlier["episodes"]:
-        changes.append(f"episodes was {earlier['episodes']} and can only grow")
-    if changes and scored:
-        raise InputError(
-            f"{folder} holds a run with a different configuration, and is left as it is: {'; '.join(changes[:4])}. "
-            "Repeat its command, or choose another --out."
-        )
 
 
 def differences(before: Any, after: Any, place: str = "") -> Iterator[str]:

@@ -1,4 +1,7 @@
-"""From episodes to the numbers of summary.json. Episodes that ended in an error are counted apart, never scored."""
+"""From episodes to the numbers of summary.json.
+
+A policy's error is a failure. A lost episode is in no rate, and every figure that would have used it is `incomplete`.
+"""
 
 import json
 from collections import Counter, defaultdict
@@ -8,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from canon_gym.errors import InputError, one_of
 from canon_gym.evaluation import statistics
 from canon_gym.evaluation.store import FORMAT, Run
 from canon_gym.ood_variants.shift import has_factors
@@ -20,31 +22,25 @@ Cell = dict[int, dict[str, Any]]
 """Records by seed."""
 
 
-def check_groups(groups: Mapping[str, Sequence[str]], policies: Sequence[str]) -> None:
-    for method, members in groups.items():
-        for member in members:
-            one_of(f"policy in the group {method!r}", member, policies)
-        if len(set(members)) < max(len(members), 2):
-            raise InputError(f"The group {method!r} needs two or more different policies, one per training seed.")
-
-
 def summarize(run: Run) -> dict[str, Any]:
     cells: dict[str, dict[tuple[str, str], Cell]] = defaultdict(lambda: defaultdict(dict))
     for episode, record in sorted(run.records.items()):
         cells[episode.task][episode.policy, episode.variant][episode.seed] = record
     tasks = {task: _task(about, cells[task], run.setup["groups"]) for task, about in run.setup["tasks"].items()}
     errors = sum(record["error"] is not None for record in run.records.values())
-    return {"format": FORMAT, "episodes": len(run.records), "errors": errors, "tasks": tasks}
+    lost = sum(record["lost"] for record in run.records.values())
+    return {"format": FORMAT, "episodes": len(run.records), "errors": errors, "lost": lost, "tasks": tasks}
 
 
 def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Mapping[str, Sequence[str]]) -> dict:
     variants, policies = list(about["variants"]), list(about["policies"])
     shifted = [variant for variant in variants if variant != "ID"]
     scored = {
-        (policy, variant): {seed: r for seed, r in cells[policy, variant].items() if r["error"] is None}
+        (policy, variant): {seed: r for seed, r in cells[policy, variant].items() if not r["lost"]}
         for policy in policies
         for variant in variants
     }
+    incomplete = {key for key, cell in scored.items() if len(cell) < len(cells[key])}
     rows = {}
     for policy in policies:
         own = {v: _cell(scored[policy, v], cells[policy, v]) for v in variants if cells[policy, v]}
@@ -53,7 +49,11 @@ def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Map
 
     pairs = [((p, v), (p, "ID")) for p in policies for v in shifted if "ID" in variants]
     pairs += [((later, v), (earlier, v)) for earlier, later in combinations(policies, 2) for v in variants]
-    comparisons = [found for a, b in pairs if (found := _compare(a, b, scored[a], scored[b]))]
+    comparisons = [
+        found | {"incomplete": a in incomplete or b in incomplete}
+        for a, b in pairs
+        if (found := _compare(a, b, scored[a], scored[b]))
+    ]
     for comparison, p in zip(comparisons, statistics.holm([c["p"] for c in comparisons]), strict=True):
         oracle = any(rows[comparison[side]]["setup"]["oracle"] for side in ("policy", "against_policy"))
         comparison |= {
@@ -64,18 +64,25 @@ def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Map
 
     present = {method: members for method, members in groups.items() if set(members) <= set(policies)}
     columns = {variant: [variant] for variant in variants} | ({OOD_MEAN: shifted} if shifted else {})
-    methods = _methods(present, columns, scored, {policy: rows[policy]["setup"]["oracle"] for policy in policies})
+    oracles = {policy: rows[policy]["setup"]["oracle"] for policy in policies}
+    methods = _methods(present, columns, scored, incomplete, oracles)
     return {
         "horizon": about["horizon"],
         "variants": about["variants"],
+        **({"left_out": about["left_out"]} if "left_out" in about else {}),
         "policies": rows,
         "comparisons": comparisons,
         **methods,
-        **({"sweeps": sweeps} if (sweeps := _sweeps(about["variants"], policies, scored)) else {}),
+        **({"sweeps": sweeps} if (sweeps := _sweeps(about["variants"], policies, scored, incomplete)) else {}),
     }
 
 
-def _sweeps(variants: dict[str, list], policies: list[str], scored: dict[tuple[str, str], Cell]) -> list[dict]:
+def _sweeps(
+    variants: dict[str, list],
+    policies: list[str],
+    scored: dict[tuple[str, str], Cell],
+    incomplete: set[tuple[str, str]],
+) -> list[dict]:
     """A sweep is ID and two or more variants of one factor that differ in severity alone, from whatever runs."""
     ladders: dict[str, dict[float, str]] = defaultdict(lambda: {0.0: "ID"})
     for variant, shifts in variants.items():
@@ -85,25 +92,29 @@ def _sweeps(variants: dict[str, list], policies: list[str], scored: dict[tuple[s
     for ladder in (ladder for ladder in ladders.values() if len(ladder) > 2):
         levels, rows = sorted(ladder.items()), {}
         for policy in policies:
-            # After a merge, a policy may have played only some of the levels.
+            # After a merge, a policy may have run only some of the levels.
             own = {severity: cell for severity, variant in levels if (cell := scored[policy, variant])}
             if 0 in own and len(own) > 1 and (scores := _scores([[cell] for cell in own.values()])).size:
                 found = statistics.halving(list(own), scores)
                 rows[policy] = {"severities": list(own), "seeds": scores.shape[1], "halving": found and found._asdict()}
+                rows[policy]["incomplete"] = any((policy, variant) in incomplete for _, variant in levels)
         sweeps.append({"factor": variants[levels[1][1]][0]["factor"], "levels": levels, "policies": rows})
     for sweep in [s for s in sweeps if sum(other["factor"] == s["factor"] for other in sweeps) > 1]:
         sweep["factor"] += f" (as in {sweep['levels'][-1][1]})"
     return sweeps
 
 
-def _cell(scored: Cell, played: Cell) -> dict[str, Any]:
+def _cell(scored: Cell, attempted: Cell) -> dict[str, Any]:
     successes, episodes = sum(record["success"] for record in scored.values()), len(scored)
     ious = {mask: [v for r in scored.values() if (v := r.get(f"iou_{mask}")) is not None] for mask in MASKS}
     return {
         "successes": successes,
         "episodes": episodes,
-        "errors": len(played) - episodes,
-        "error_messages": dict(Counter(r["error"] for r in played.values() if r["error"]).most_common(3)),
+        "errors": sum(record["error"] is not None for record in attempted.values()),
+        "lost": len(attempted) - episodes,
+        "incomplete": len(attempted) > episodes,
+        "error_messages": dict(Counter(r["error"] for r in scored.values() if r["error"]).most_common(3)),
+        "lost_messages": dict(Counter(r["error"] for r in attempted.values() if r["lost"]).most_common(3)),
         "not_found": dict(Counter(r["not_found"] for r in scored.values() if "not_found" in r).most_common(3)),
         "rate": successes / episodes if episodes else None,
         "interval": statistics.wilson(successes, episodes) if episodes else None,
@@ -129,6 +140,7 @@ def _ood(scores: np.ndarray, cells: dict[str, dict[str, Any]], shifted: list[str
         return None
     mean, worst = float(scores.mean()), min(shifted, key=lambda variant: cells[variant]["rate"])
     in_distribution = cells.get("ID", {}).get("rate")
+    incomplete = any(cells[variant]["incomplete"] for variant in shifted)
     return {
         "mean": mean,
         "interval": statistics.wilson(float(scores.sum()), scores.size),
@@ -136,6 +148,8 @@ def _ood(scores: np.ndarray, cells: dict[str, dict[str, Any]], shifted: list[str
         "worst": cells[worst]["rate"],
         "worst_variant": worst,
         "retained": mean / in_distribution if in_distribution else None,
+        "incomplete": incomplete,
+        "retained_incomplete": incomplete or cells.get("ID", {}).get("incomplete", False),
     }
 
 
@@ -163,8 +177,12 @@ def _methods(
     groups: Mapping[str, Sequence[str]],
     columns: dict[str, list[str]],
     scored: dict[tuple[str, str], Cell],
+    incomplete: set[tuple[str, str]],
     oracle: dict[str, bool],
 ) -> dict[str, Any]:
+    def lacks(members: Sequence[str], column: str) -> bool:
+        return any((policy, variant) in incomplete for policy in members for variant in columns[column])
+
     def table(members: Sequence[str], column: str) -> np.ndarray:
         return _scores([[scored[policy, variant] for variant in columns[column]] for policy in members])
 
@@ -172,7 +190,12 @@ def _methods(
     for method, members in groups.items():
         tables = {column: table(members, column) for column in columns}
         cells = {
-            column: {"rate": float(t.mean()), "interval": statistics.seeds_interval(t), "episodes": t.shape[1]}
+            column: {
+                "rate": float(t.mean()),
+                "interval": statistics.seeds_interval(t),
+                "episodes": t.shape[1],
+                "incomplete": lacks(members, column),
+            }
             for column, t in tables.items()
             if t.shape[1] > 1
         }
@@ -194,6 +217,7 @@ def _methods(
                         "interval": (low, high),
                         "verdict": _verdict(low > 0 or high < 0, difference),
                         "oracle": methods[later]["oracle"] or methods[earlier]["oracle"],
+                        "incomplete": lacks([*groups[later], *groups[earlier]], column),
                     }
                 )
     return {"methods": methods, "method_comparisons": comparisons}

@@ -1,7 +1,7 @@
 """The summary as tables of plain text. The terminal, HTML, Markdown and LaTeX all show these same cells."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from canon_gym.envs.simulator import Stage
@@ -9,7 +9,8 @@ from canon_gym.evaluation.summary import OOD_MEAN
 from canon_gym.ood_variants.shift import has_factors
 
 ORACLE_NOTE = "An oracle row uses the simulator's own masks, depth or state: it is an upper bound."
-MISSING = "-"
+INCOMPLETE_NOTE = "An incomplete figure lacks episodes that were lost, and may be far off. Do not quote it."
+MISSING, INCOMPLETE = "-", "incomplete"
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,23 @@ def task_tables(task: str, about: dict[str, Any]) -> dict[str, Table]:
         "success": _success(task, about),
         "sweeps": _sweeps(task, about),
         "errors": _errors(task, about),
+        "lost": _lost(task, about),
         "not_found": _not_found(task, about),
         "methods": _methods(task, about),
         "method_comparisons": _method_comparisons(task, about),
         "comparisons": _comparisons(task, about),
         "diagnosis": _diagnosis(task, about),
     }
-    return {name: table for name, table in tables.items() if table.rows}
+    return {name: _explained(table) for name, table in tables.items() if table.rows}
+
+
+def _explained(table: Table) -> Table:
+    incomplete = any(f"\n{INCOMPLETE}" in cell for row in table.rows for cell in row)
+    return replace(table, note=f"{table.note} {INCOMPLETE_NOTE}") if incomplete else table
+
+
+def _flagged(text: str, incomplete: bool) -> str:
+    return f"{text}\n{INCOMPLETE}" if incomplete else text
 
 
 def _percent(value: float | None, sign: str = "") -> str:
@@ -67,7 +78,11 @@ def _rate(cell: dict[str, Any] | None) -> str:
     lines = [_percent(cell["rate"])]
     if cell["episodes"]:
         lines += [_span(cell["interval"]), f"{cell['successes']}/{cell['episodes']}"]
-    return "\n".join(lines + [f"{cell['errors']} error{'s' * (cell['errors'] > 1)}"] * bool(cell["errors"]))
+    if errors := cell["errors"] - cell["lost"]:
+        lines.append(f"{errors} error{'s' if errors > 1 else ''}")
+    if cell["lost"]:
+        lines.append(f"{INCOMPLETE}: {cell['lost']} lost")
+    return "\n".join(lines)
 
 
 def _success(task: str, about: dict[str, Any]) -> Table:
@@ -77,19 +92,25 @@ def _success(task: str, about: dict[str, Any]) -> Table:
         seen = ", ".join([setup["view"], *(f"{setup[key]} {key}" for key in ("masks", "depth") if setup[key])])
         if has_factors((setup.get("training") or {}).get("shifts")):
             seen += ", trained with domain randomization"
-        overall = [MISSING] * 3
+        overall = [_flagged(MISSING, any(cell["incomplete"] for cell in row["cells"].values()))] * 3
         if ood:
             overall = [
-                f"{_percent(ood['mean'])}\n{_span(ood['interval'])}",
-                *map(_percent, (ood["worst"], ood["retained"])),
+                _flagged(f"{_percent(ood['mean'])}\n{_span(ood['interval'])}", ood["incomplete"]),
+                _flagged(_percent(ood["worst"]), ood["incomplete"]),
+                _flagged(_percent(ood["retained"]), ood["retained_incomplete"]),
             ]
-        rows.append([f"{name}\n{seen}", *(_rate(row["cells"].get(v)) for v in about["variants"]), *overall * shifted])
+        rates = [_rate(row["cells"].get(variant)) for variant in about["variants"]]
+        rows.append([f"{name}\n{seen}", *rates, *(overall if shifted else [])])
     note = "Success in %, with 95% Wilson intervals."
     if shifted:
         note += " Retained is the OOD mean as a share of ID."
+    if any(cell["error_messages"] for row in about["policies"].values() for cell in row["cells"].values()):
+        note += " Errors count as failures."
+    if left_out := about.get("left_out"):
+        note += f" Left out, and in no mean, since this task and its cameras cannot show them: {', '.join(left_out)}."
     if any(row["setup"]["oracle"] for row in about["policies"].values()):
         note += f" {ORACLE_NOTE}"
-    header = ["Policy", *about["variants"], *[OOD_MEAN, "Worst", "Retained"] * shifted]
+    header = ["Policy", *about["variants"], *([OOD_MEAN, "Worst", "Retained"] if shifted else [])]
     if is_suite(about):  # Its many variants go down the page.
         header, *rows = map(list, zip(["Variant", *header[1:]], *rows, strict=True))
     return Table(task, header, rows, note)
@@ -110,14 +131,14 @@ def _sweeps(task: str, about: dict[str, Any]) -> Table:
         [
             sweep["factor"],
             marked(policy, about["policies"][policy]["setup"]["oracle"]),
-            *_halving(row),
+            *(_flagged(text, row["incomplete"]) for text in _halving(row)),
             str(row["seeds"]),
         ]
         for sweep in about.get("sweeps", [])
         for policy, row in sweep["policies"].items()
     ]
     note = (
-        "The severity at which success first falls to half of ID's, between the levels played. The interval runs "
+        "The severity at which success first falls to half of ID's, between the levels that ran. The interval runs "
         "from the last level that is surely above half to the first that is surely not. If it has no end, success "
         "may never halve."
     )
@@ -135,9 +156,15 @@ def _messages(about: dict[str, Any], key: str) -> list[list[str]]:
 
 
 def _errors(task: str, about: dict[str, Any]) -> Table:
-    note = "These episodes are in no rate, so a rate beside them may mislead. The same command plays them again."
+    note = "The policy raised, or returned no valid action. These episodes count as failures."
     header = ["Policy", "Variant", "Error", "Episodes"]
     return Table(f"{task}: errors", header, _messages(about, "error_messages"), note, labels=3)
+
+
+def _lost(task: str, about: dict[str, Any]) -> Table:
+    note = "These episodes are in no rate, so their cells are incomplete. The same command rolls them out again."
+    header = ["Policy", "Variant", "Cause", "Episodes"]
+    return Table(f"{task}: lost episodes", header, _messages(about, "lost_messages"), note, labels=3)
 
 
 def _not_found(task: str, about: dict[str, Any]) -> Table:
@@ -152,11 +179,11 @@ def _comparisons(task: str, about: dict[str, Any]) -> Table:
             names[c["policy"]],
             c["variant"],
             c["against_variant"] if c["against_policy"] == c["policy"] else names[c["against_policy"]],
-            f"{_percent(c['difference'], '+')}\n{_span(c['interval'], '+')}",
+            _flagged(f"{_percent(c['difference'], '+')}\n{_span(c['interval'], '+')}", c["incomplete"]),
             str(c["pairs"]),
             _p(c["p"]),
             _p(c["p_holm"]),
-            c["verdict"],
+            _flagged(c["verdict"], c["incomplete"]),
         ]
         for c in about["comparisons"]
     ]
@@ -173,7 +200,7 @@ def _diagnosis(task: str, about: dict[str, Any]) -> Table:
     rows = [
         [
             name,
-            variant,
+            _flagged(variant, cell["incomplete"]),
             *(MISSING if cell[key] is None else f"{cell[key]:.3f}" for key in ("iou_robot", "iou_target")),
             *(str(cell["stages"].get(stage, 0)) for stage in stages),
         ]
@@ -194,7 +221,9 @@ def _methods(task: str, about: dict[str, Any]) -> Table:
         [
             f"{marked(name, method['oracle'])}\n{len(method['policies'])} seeds",
             *(
-                f"{_percent(c['rate'])}\n{_span(c['interval'])}" if (c := method["cells"].get(v)) else MISSING
+                _flagged(f"{_percent(c['rate'])}\n{_span(c['interval'])}", c["incomplete"])
+                if (c := method["cells"].get(v))
+                else MISSING
                 for v in columns
             ),
         ]
@@ -211,8 +240,8 @@ def _method_comparisons(task: str, about: dict[str, Any]) -> Table:
             names[c["method"]],
             c["variant"],
             names[c["against"]],
-            f"{_percent(c['difference'], '+')}\n{_span(c['interval'], '+')}",
-            c["verdict"],
+            _flagged(f"{_percent(c['difference'], '+')}\n{_span(c['interval'], '+')}", c["incomplete"]),
+            _flagged(c["verdict"], c["incomplete"]),
         ]
         for c in about["method_comparisons"]
     ]

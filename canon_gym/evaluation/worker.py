@@ -36,7 +36,7 @@ class Job:
     horizon: int
     config: EnvConfig
     channels: tuple[str, ...]
-    """What to draw at the last `observed_frames` steps before the actions at hand run out. No other frame is drawn."""
+    """What to render at the last `observed_frames` steps before the actions at hand run out. No other frame is."""
     expert: bool
     observed_frames: int = 1
 
@@ -56,7 +56,7 @@ class Report(NamedTuple):
     stage: Stage
     over: bool
     action_size: int
-    sights: list[Observation]
+    observations: list[Observation]
     """Of consecutive steps, up to the present one, unless the episode is over."""
     actions: np.ndarray | None
     """All of the episode's, once it is over."""
@@ -82,7 +82,7 @@ class _Slot:
         return self._report([Observation(observation, self._env.capture(job.channels))], over=False)
 
     def act(self, actions: Iterable[np.ndarray], count: int) -> Report:
-        sights = []
+        observations = []
         for index, action in enumerate(actions):
             observation, _, success, _, _ = self._env.step(action)
             self._actions.append(action)
@@ -90,12 +90,14 @@ class _Slot:
             if success or len(self._actions) == self._job.horizon:
                 return self._report([], over=True)
             if count - index <= self._job.observed_frames:
-                sights.append(Observation(observation, self._env.capture(self._job.channels)))
-        return self._report(sights, over=False)
+                observations.append(Observation(observation, self._env.capture(self._job.channels)))
+        return self._report(observations, over=False)
 
-    def _report(self, sights: list[Observation], over: bool) -> Report:
-        (size,), played = self._env.action_space.shape, np.array(self._actions) if over else None
-        return Report(self._hash, len(self._actions), self._stage, over, size, sights, played, self._env.instruction)
+    def _report(self, observations: list[Observation], over: bool) -> Report:
+        (size,), executed = self._env.action_space.shape, np.array(self._actions) if over else None
+        return Report(
+            self._hash, len(self._actions), self._stage, over, size, observations, executed, self._env.instruction
+        )
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ from canon_gym.evaluation.worker import Report
 
 START_UP_SECONDS = 120
 """Added to the time-out until a worker's first reply: on a fresh machine it compiles the renderer."""
+SIMULATOR_FAILED = "The simulator's process failed"
 _FAILED_STARTS = 8
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LP_NUM_THREADS"), "1")
 
@@ -117,7 +118,7 @@ class Workers:
     def _remove(self, index: int, reason: str | None) -> Loss:
         worker = self._running.pop(index)
         status = worker.kill()
-        reason = f"The simulator's process failed: {reason or f'exit status {status}'}"
+        reason = f"{SIMULATOR_FAILED}: {reason or f'exit status {status}'}"
         self._failed_starts += not worker.started
         if self._failed_starts > _FAILED_STARTS + self._count:
             raise SetupError(f"No worker gets as far as a first frame. {reason}. `canon-gym doctor` may tell why.")

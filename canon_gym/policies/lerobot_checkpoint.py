@@ -4,8 +4,9 @@ import hashlib
 import io
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from canon_gym.hub import download, quiet_transformers
 RECORD = "canon_gym.json"
 """Beside LeRobot's files, in a checkpoint that was trained here: its scene, inputs and training."""
 FORMAT = 1
+_BEHAVIOUR = ("*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*tokenizer/*")
 _STATISTICS = {
     "MEAN_STD": ("mean", "std"),
     "MIN_MAX": ("min", "max"),
@@ -89,12 +91,55 @@ def read_model(folder: Path, config: Any) -> Any:
         locate(config.vlm_model_name)  # LeRobot reads it first. Its absence is not the checkpoint's fault.
     with _reading(folder):
         kind = get_policy_class(config.type)
-        if not (adapter := folder / "adapter_config.json").exists():
-            return kind.from_pretrained(folder, config=config, strict=True)
-        base = kind.from_pretrained(locate(read_json(adapter)["base_model_name_or_path"]), config=config, strict=True)
+        if (origin := _base_of(folder)) is None:
+            return _load_whole(kind, folder, config)
+        base = _load_whole(kind, origin, config)
         with warnings.catch_warnings():
             warnings.filterwarnings("error", ".*Found missing adapter keys")
             return require("peft", "lerobot").PeftModel.from_pretrained(base, str(folder)).merge_and_unload().eval()
+
+
+def _base_of(folder: Path) -> Path | None:
+    """The checkpoint that this PEFT adapter applies to."""
+    adapter = folder / "adapter_config.json"
+    return locate(read_json(adapter)["base_model_name_or_path"]) if adapter.exists() else None
+
+
+def _load_whole(kind: Any, folder: Path, config: Any) -> Any:
+    """Some of LeRobot's loaders, such as pi0's, print their errors and return random weights. So watch the loading."""
+    loaded: set[str] | None = None
+    problems: list[str] = []
+
+    def load_state_dict(self: Any, tensors: Any, strict: bool = True, **options: Any) -> Any:
+        nonlocal loaded
+        try:
+            result = kind.load_state_dict(self, tensors, strict=False, **options)
+        except Exception as error:
+            problems.append(str(error))
+            raise
+        loaded = (loaded or set()) | (self.state_dict().keys() - set(result.missing_keys))
+        if strict and result.unexpected_keys:
+            problems.append(f"The model has no place for {_some(result.unexpected_keys)}.")
+        return result
+
+    watched: Any = type(kind.__name__, (kind,), {"load_state_dict": load_state_dict, "__module__": kind.__module__})
+    model = watched.from_pretrained(folder, config=config, strict=True)
+    model.__class__ = kind
+    if loaded is None:
+        problems.append("No tensor was read from a model.safetensors.")
+    else:
+        # Tied weights are stored under one of their names.
+        addresses = {key: tensor.data_ptr() for key, tensor in model.state_dict().items()}
+        filled = {addresses.get(key) for key in loaded}
+        if missing := [key for key, address in addresses.items() if address not in filled]:
+            problems.append(f"It lacks {_some(missing)}.")
+    if problems:
+        raise InputError(f"The weights of {folder} did not load completely. {problems[0]:.1000} Copy it again.")
+    return model.eval()
+
+
+def _some(keys: list[str]) -> str:
+    return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if keys[3:] else "")
 
 
 def read_processors(folder: Path, config: Any) -> tuple[Any, Any]:
@@ -124,13 +169,32 @@ def measured_shape(folder: Path, config: Any, pipeline: Any, key: str) -> tuple[
     )
 
 
-def sha256(folder: Path) -> str:
-    """Of all its weights, statistics and settings."""
-    digest = hashlib.sha256()
-    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("*.json")]):
+def hashes(folder: Path, config: Any) -> dict[str, str]:
+    """`sha256` is of the folder's own weights, statistics and settings, and `weights_sha256` of the model's tensors.
+
+    `fingerprint` also covers an adapter's base, and the tokenizers and backbones that it names by a local path.
+    """
+
+    @cache
+    def of_file(path: Path) -> bytes:
         with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+            return hashlib.file_digest(file, "sha256").digest()
+
+    def of(paths: Iterable[Path]) -> str:
+        return hashlib.sha256(b"".join(map(of_file, paths))).hexdigest()
+
+    def files(where: Path, patterns: Iterable[str]) -> list[Path]:
+        return sorted({path for pattern in patterns for path in where.glob(pattern) if path.is_file()})
+
+    models = [folder, *([base] if (base := _base_of(folder)) else [])]
+    steps = read_json(folder / "policy_preprocessor.json").get("steps", [])
+    names = [getattr(config, "vlm_model_name", None), *(s.get("config", {}).get("tokenizer_name") for s in steps)]
+    parts = [*models, *(Path(name) for name in names if name and Path(name).is_dir())]
+    return {
+        "sha256": of(files(folder, ["*.safetensors", "*.json"])),
+        "weights_sha256": of(path for each in models for path in files(each, ["*model*.safetensors"])),
+        "fingerprint": of(path for each in parts for path in files(each, _BEHAVIOUR)),
+    }
 
 
 def save(folder: Path, parts: tuple[Any, ...], record: dict[str, Any]) -> None:

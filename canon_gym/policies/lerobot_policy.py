@@ -9,6 +9,7 @@ import torch
 from lerobot.processor import RenameObservationsProcessorStep
 from lerobot.utils.constants import ACTION, OBS_IMAGES, OBS_STATE
 
+from canon_gym.config import EnvConfig, ImageSize, image_shape
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.learning.runtime import pick_device, seeded
@@ -59,11 +60,11 @@ class LeRobotPolicy(Policy):
             inputs["controller"] = options["controller"]
         sizes = {key: shapes[feature][0] for feature, key in self._sources.items() if key == _STATE}
         self._wanted: dict[str, tuple[int, ...]] = {key: (size,) for key, size in sizes.items()}
-        self._wanted |= {f"{camera}_image": (inputs["image_size"], inputs["image_size"], 3) for camera in cameras}
+        self._wanted |= {f"{camera}_image": (*image_shape(inputs["image_size"]), 3) for camera in cameras}
         super().__init__(
             inputs=inputs,
             about={
-                "sha256": files.sha256(folder),
+                **files.hashes(folder, config),
                 "lerobot": version("lerobot"),
                 "type": config.type,
                 "features": self._sources,
@@ -71,9 +72,8 @@ class LeRobotPolicy(Policy):
                 "options": dict(options),
             },
             blind=not cameras,
-            max_slots=None if self._batched else 1,
+            parallel_episodes=self._batched,
             sizes={**sizes, "action": files.measured_shape(folder, config, self._after, ACTION)[0]},
-            needs_view=bool(cameras) and not record,
         )
         with seeded(0):
             self._model = files.read_model(folder, config)
@@ -143,12 +143,15 @@ def _sources(
     return sources
 
 
-def _image_size(name: str, config: Any, features: Mapping[str, tuple[int, ...]], options: Mapping[str, Any]) -> int:
+def _image_size(
+    name: str, config: Any, features: Mapping[str, tuple[int, ...]], options: Mapping[str, Any]
+) -> ImageSize:
     shapes = [shape for feature, shape in features.items() if feature in config.image_features]
-    size, resizes = shapes[0][-1], config.type == "smolvla" and config.resize_imgs_with_padding is not None
-    if resizes and "image_size" in options:
-        return options["image_size"]
-    if set(shapes) != {(3, size, size)} or options.get("image_size", size) != size:
-        cure = f"Choose the size to draw, as in '{name}?image_size=256'." if resizes else "Train it on such images."
-        raise InputError(f"{name} reads images of shape {shapes}, and ours are square, of one size. {cure}")
+    resizes = config.type == "smolvla" and config.resize_imgs_with_padding is not None
+    size = EnvConfig(image_size=options.get("image_size", shapes[0][-2:])).image_size
+    if not (resizes and "image_size" in options) and set(shapes) != {(3, *image_shape(size))}:
+        cure = f"Choose the size to render, as in '{name}?image_size=256'." if resizes else "Train it on such images."
+        raise InputError(
+            f"{name} reads images of shape {shapes}, and all of ours are {(3, *image_shape(size))}. {cure}"
+        )
     return size

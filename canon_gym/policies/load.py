@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from canon_gym.config import POLICY_KEYWORDS
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, SetupError, one_of, require
 from canon_gym.files import BUNDLED
 from canon_gym.hub import is_hub_name
 from canon_gym.policies import settings
-from canon_gym.policies.policy import Expert, Policy, check_scene
+from canon_gym.policies.policy import SETTINGS, Expert, Policy, check_scene, declared_inputs
 from canon_gym.policies.user import UserPolicy, from_factory
 
 TIMEOUT = 60.0
@@ -34,27 +35,47 @@ def is_checkpoint(spec: Any) -> bool:
 def load_policy(spec: Any, task: Task | str | None = None, device: str = "cpu", timeout: float = TIMEOUT) -> Policy:
     """`spec` is "expert", "bundled:NAME", a folder, a hub name, "module:factory", "ws://host:port" or an object.
 
-    Weights may be followed by options: "?NAME=VALUE&NAME=VALUE".
+    Weights, a factory and an address may be followed by options: "?NAME=VALUE&NAME=VALUE".
     """
     task = lookup(task)[0] if isinstance(task, str) else task
     if not isinstance(spec, str | os.PathLike):
         return spec if isinstance(spec, Policy) else UserPolicy(spec)
     spec = str(spec)
     if spec == "expert":
-        return Expert(blind=True)
-    if spec.startswith(("ws://", "wss://")):
+        return Expert()
+    name, texts = _split(spec)
+    options = settings.parse(texts)
+    if name.startswith(("ws://", "wss://")):
         from canon_gym.policies.remote import RemotePolicy
 
-        return RemotePolicy(spec, timeout)
+        _check_options(name, options, "n_action_steps")
+        return _declaring(RemotePolicy(name, timeout, options.pop("n_action_steps", None)), name, options)
     if is_checkpoint(spec):
-        name, options = _split(spec)
-        return _from_weights(name, task, device, settings.parse(options))
-    if ":" in spec:
-        return from_factory(spec)
+        return _from_weights(name, task, device, options)
+    if ":" in name:
+        _check_options(name, options)
+        return _declaring(from_factory(name), name, options)
     raise InputError(
         f"Unknown policy {spec!r}, and no such folder. Valid: expert, bundled:NAME, a checkpoint folder, the hub "
         "name of a LeRobot checkpoint, module:factory, ws://host:port."
     )
+
+
+def _check_options(name: str, options: Mapping[str, Any], *more: str) -> None:
+    for key in options:
+        one_of(f"option of {name}", key, [*more, *POLICY_KEYWORDS, *SETTINGS])
+
+
+def _declaring(policy: Policy, name: str, options: Mapping[str, Any]) -> Policy:
+    """An option stands for the attribute that the policy lacks."""
+    declared = {**policy.inputs, **declared_inputs(policy)}
+    declared |= {"observed_frames": policy.observed_frames} if policy.observed_frames != 1 else {}
+    for key, value in options.items():
+        if key in declared:
+            policy.close()
+            raise InputError(f"{name} declares {key}={declared[key]!r} itself. Leave the option {key} out.")
+        setattr(policy, key, value)
+    return policy
 
 
 def _split(spec: str) -> tuple[str, list[str]]:
@@ -69,6 +90,11 @@ def _on_hub(name: str) -> bool:
 
 def _from_weights(name: str, task: Task | None, device: str, options: Mapping[str, Any]) -> Policy:
     folder = Path(name).expanduser()
+    if folder.is_file():
+        raise InputError(
+            f"{name} is a file, and a checkpoint is a folder. For your own network, write a function make() in "
+            "mine.py that loads it and returns a function from an observation to an action. Then pass mine:make."
+        )
     if name.startswith("bundled:"):
         if task is None or not (names := bundled_policies(task)):
             raise InputError(f"{name} needs a task that has bundled policies; `canon-gym list` shows them.")

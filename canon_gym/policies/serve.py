@@ -12,7 +12,7 @@ from websockets.sync.server import Server, ServerConnection, serve
 
 from canon_gym.errors import InputError, SetupError
 from canon_gym.policies import wire
-from canon_gym.policies.policy import Policy, StepContext
+from canon_gym.policies.policy import Policy, StepContext, as_actions, declared_inputs
 from canon_gym.policies.remote import MAX_MESSAGE_BYTES, METADATA_KEY, SHARED
 
 
@@ -21,15 +21,24 @@ def policy_server(policy: Policy, host: str = "127.0.0.1", port: int = 8000) -> 
 
     Their `seed` and `step` decide the policy's noise; without them, the count of requests does.
     """
-    metadata = wire.pack({METADATA_KEY: {key: getattr(policy, key) for key in SHARED}})
-    busy = threading.Lock()
+    shared = {key: getattr(policy, key) for key in SHARED}
+    shared |= {"inputs": {**policy.inputs, **declared_inputs(policy)}, "about": dict(policy.about)}
+    metadata, busy = wire.pack({METADATA_KEY: shared}), threading.Lock()
+    latest: ServerConnection | None = None
 
-    def answer(request: dict[str, Any], number: int) -> dict[str, np.ndarray]:
+    def answer(connection: ServerConnection, request: dict[str, Any], number: int) -> dict[str, np.ndarray]:
+        nonlocal latest
         context = StepContext(
             0, int(request.get("seed", 0)), int(request.get("step", number)), request.get("prompt", "")
         )
         with busy:
-            return {"actions": policy.predict({key: np.asarray(v)[None] for key, v in request.items()}, [context])[0]}
+            if context.step and latest not in (None, connection) and not policy.parallel_episodes:
+                raise InputError("This policy has a memory, and another client used it. Start a server for each.")
+            latest = connection
+            (actions,) = policy.predict({key: np.asarray(v)[None] for key, v in request.items()}, [context])
+            if isinstance(actions, BaseException):
+                raise actions
+            return {"actions": actions if isinstance(actions, np.ndarray) else as_actions(actions)}
 
     def talk(connection: ServerConnection) -> None:
         with suppress(ConnectionClosed):
@@ -37,7 +46,7 @@ def policy_server(policy: Policy, host: str = "127.0.0.1", port: int = 8000) -> 
             for number in count():
                 message = connection.recv(decode=False)
                 try:
-                    reply = wire.pack(answer(wire.unpack(message), number))
+                    reply = wire.pack(answer(connection, wire.unpack(message), number))
                 except Exception as error:
                     connection.send(f"{type(error).__name__}: {error}")
                     return connection.close(CloseCode.INTERNAL_ERROR)

@@ -1,6 +1,7 @@
 """`NAME=VALUE` settings of a policy's dataclass."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ from canon_gym.errors import InputError, one_of
 
 
 def parse(texts: Iterable[str]) -> dict[str, Any]:
-    """A value is JSON if it can be, and text otherwise."""
+    """A value is JSON if it can be, and text otherwise. An `image_size` may be HEIGHTxWIDTH."""
     settings = {}
     for text in texts:
         name, _, value = text.partition("=")
@@ -17,7 +18,8 @@ def parse(texts: Iterable[str]) -> dict[str, Any]:
         try:
             settings[name] = json.loads(value)
         except ValueError:
-            settings[name] = value
+            sides = re.fullmatch(r"(\d+)x(\d+)", value) if name == "image_size" else None
+            settings[name] = [int(side) for side in sides.groups()] if sides else value
     return settings
 
 

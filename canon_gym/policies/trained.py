@@ -1,11 +1,14 @@
 """A checkpoint of one of our own networks, as a `Policy`."""
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from canon_gym.config import image_shape
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import at_most_threads, pick_device, seeded
@@ -30,10 +33,18 @@ class TrainedPolicy(Policy):
             shape = shape_type(**stored)
         except TypeError as error:
             raise InputError(f"The shape in {checkpoint.folder} is damaged: {error}. Restore its config.") from error
+        behaviour = {key: value for key, value in checkpoint.config.items() if key != "training"}
+        fingerprint = hashlib.sha256(json.dumps([checkpoint.sha256, behaviour], sort_keys=True).encode()).hexdigest()
         super().__init__(
             inputs=checkpoint["inputs"],
-            about={"sha256": checkpoint.sha256, "training": checkpoint["training"], **options},
+            about={
+                "sha256": checkpoint.sha256,
+                "fingerprint": fingerprint,
+                "training": checkpoint["training"],
+                **options,
+            },
             blind=shape.cameras == 0,
+            parallel_episodes=True,
             observed_frames=shape.frames,
             sizes={"state": shape.state, "action": shape.action},
         )
@@ -50,7 +61,7 @@ class TrainedPolicy(Policy):
         shape = self._network.shape
         keys = [] if self.blind else [f"{camera}_image" for camera in self.inputs["cameras"]]
         frames = (shape.frames,) if shape.frames > 1 else ()
-        image = (*frames, self.inputs["image_size"], self.inputs["image_size"], shape.channels)
+        image = (*frames, *image_shape(self.inputs["image_size"]), shape.channels)
         check_batch(batch, {"state": (*frames, shape.state), **dict.fromkeys(keys, image)})
         arrays = (batch["state"], noise_for(contexts, (shape.chunk, shape.action)), *(batch[key] for key in keys))
         state, noise, *images = (torch.from_numpy(np.array(values)).to(self._device) for values in arrays)

@@ -4,41 +4,59 @@ import hashlib
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from canon_gym.errors import InputError
-from canon_gym.policies.policy import INPUTS, Policy, StepContext
-from canon_gym.seeding import Stream, seed_global_streams, stream
+from canon_gym.policies.policy import SETTINGS, Policy, StepContext, as_actions, declared_inputs, seed_step
+
+_RESET_ARGUMENTS = ("seed", "instruction")
 
 
 class UserPolicy(Policy):
-    """An object with `reset` has a memory, so no two running episodes share one.
+    """One object runs every episode, one after another, unless it declares `parallel_episodes`.
 
-    With a `factory`, each slot gets its own. Without, the one object plays one episode at a time.
+    If it does, and has a memory that `reset` clears, `factory` builds one for each slot.
     """
 
     def __init__(self, first: Any, factory: Callable[[], Any] | None = None) -> None:
-        if not (callable(first) or hasattr(first, "predict_action_chunk")) or isinstance(first, type):
+        if isinstance(first, type):
+            raise InputError(f"{first.__name__} is a class, not a policy. Pass an instance: {first.__name__}().")
+        if not (callable(first) or hasattr(first, "predict_action_chunk")):
             raise InputError(
-                f"{first!r} is not a policy. Valid: a function from an observation to an action, an object with "
-                "predict_action_chunk(observation), or an instance of canon_gym.policies.policy.Policy."
+                f"{first!r:.200} is not a policy. Valid: a function from an observation to an action, such as "
+                "`lambda observation: model.act(observation)`; an object with predict_action_chunk(observation); "
+                "or an instance of canon_gym.policies.policy.Policy."
             )
-        declared = {key: value for key, kind in INPUTS.items() if isinstance(value := getattr(first, key, None), kind)}
-        super().__init__(inputs=declared, observed_frames=getattr(first, "observed_frames", 1))
-        self._remembers, self._factory = hasattr(first, "reset"), factory
-        self._first, self._spare = first, [first]
-        self._players: dict[int, Any] = {}
-        if self._remembers:
-            second = factory() if factory else first
-            self._spare.append(second)
-            self.max_slots = 1 if second is first else None
+        super().__init__(
+            inputs={key: value for owner in [*_owners(first)][::-1] for key, value in declared_inputs(owner).items()},
+            observed_frames=_attribute(first, "observed_frames", 1),
+            parallel_episodes=_attribute(first, "parallel_episodes", False),
+        )
+        self._factory, self._instances = factory, {0: first}
+        if (reset := _attribute(first, "reset")) is None:
+            _check_eval_mode(first)
+        else:
+            _check_reset(reset)
+        self._remembers = reset is not None
+
+    def check(self) -> None:
+        super().check()
+        if self.parallel_episodes and self._remembers:
+            first = self._instances[0]
+            second = self._instance(1) if self._factory else first
+            if _attribute(second, "reset") == _attribute(first, "reset"):
+                raise InputError(
+                    "It has reset() and parallel_episodes, so each running episode needs an object of its own. Pass "
+                    'it as "module:factory", where factory() builds a new one, or leave parallel_episodes out.'
+                )
 
     def predict(self, batch: Mapping[str, np.ndarray], contexts: Sequence[StepContext]) -> Sequence[Any]:
-        answers = []
+        answers: list[Any] = []
         for row, context in enumerate(contexts):
             try:
                 answers.append(self._act({key: values[row] for key, values in batch.items()}, context))
@@ -46,19 +64,65 @@ class UserPolicy(Policy):
                 answers.append(error)
         return answers
 
-    def _act(self, observation: dict[str, np.ndarray], context: StepContext) -> Any:
-        player = self._first
-        if self._factory and self._remembers and self.max_slots is None:
-            if context.slot not in self._players:
-                self._players[context.slot] = self._spare.pop() if self._spare else self._factory()
-            player = self._players[context.slot]
-        seed_global_streams(int(stream(context.seed, Stream.POLICY, context.step).integers(2**32)))
+    def _instance(self, slot: int) -> Any:
+        if not (self._factory and self._remembers and self.parallel_episodes):
+            return self._instances[0]
+        if slot not in self._instances:
+            self._instances[slot] = self._factory()
+        return self._instances[slot]
+
+    def _act(self, observation: dict[str, np.ndarray], context: StepContext) -> np.ndarray:
+        instance = self._instance(context.slot)
+        seed_step(context)
         if self._remembers and context.step == 0:
-            wanted = inspect.signature(player.reset).parameters
-            player.reset(**{key: getattr(context, key) for key in ("seed", "instruction") if key in wanted})
-        action = getattr(player, "predict_action_chunk", player)(observation)
-        # Copied, since a shared player may write its next answer into the same array.
-        return np.array(action.detach().cpu() if hasattr(action, "detach") else action)
+            reset = _attribute(instance, "reset")
+            reset(**_reset_arguments(reset, context))
+        # Copied at once, since it may write its next answer into the same array.
+        return as_actions(getattr(instance, "predict_action_chunk", instance)(observation))
+
+
+def _owners(policy: Any) -> Iterator[Any]:
+    """The policy and what it wraps, outermost first: a method's object, or a partial's or decorator's function."""
+    yield policy
+    if inspect.ismethod(policy):
+        yield policy.__self__
+    elif isinstance(policy, partial):
+        yield from _owners(policy.func)
+        if policy.args and getattr(type(policy.args[0]), getattr(policy.func, "__name__", ""), None) is policy.func:
+            yield policy.args[0]
+    elif inspect.isfunction(policy) and hasattr(policy, "__wrapped__"):
+        yield from _owners(policy.__wrapped__)
+
+
+def _attribute(policy: Any, name: str, default: Any = None) -> Any:
+    return next((value for owner in _owners(policy) if (value := getattr(owner, name, None)) is not None), default)
+
+
+def _reset_arguments(reset: Callable[..., Any], context: StepContext) -> dict[str, Any]:
+    return {key: getattr(context, key) for key in _RESET_ARGUMENTS if key in inspect.signature(reset).parameters}
+
+
+def _check_reset(reset: Any) -> None:
+    try:
+        inspect.signature(reset).bind(**_reset_arguments(reset, StepContext(0, 0, 0, "")))
+    except TypeError as error:
+        raise InputError(
+            f"A policy's reset must be a method that takes seed, instruction, both or neither: {error}."
+        ) from error
+
+
+def _check_eval_mode(policy: Any) -> None:
+    """A network in training mode acts otherwise than it was trained to, and its batch norms learn from the test."""
+    if (torch := sys.modules.get("torch")) is None:
+        return
+    for network in (owner for owner in _owners(policy) if isinstance(owner, torch.nn.Module)):
+        for name, layer in network.named_modules():
+            drops = isinstance(layer, torch.nn.modules.dropout._DropoutNd) and layer.p > 0
+            if layer.training and (drops or getattr(layer, "track_running_stats", False)):
+                raise InputError(
+                    f"The {type(layer).__name__} {name!r} of {type(network).__name__} is in training mode. Call "
+                    ".eval() on the network. If that mode is meant, pass `lambda observation: network(observation)`."
+                )
 
 
 def from_factory(spec: str) -> Policy:
@@ -69,9 +133,13 @@ def from_factory(spec: str) -> Policy:
     except Exception as error:
         raise InputError(
             f"The policy {spec!r} does not load: {type(error).__name__}: {error}. It must name an importable "
-            "module and, in it, a function without arguments that returns the policy."
+            "module and, in it, a function without arguments that returns the policy: mine:make for make() in mine.py."
         ) from error
     policy = made if isinstance(made, Policy) else UserPolicy(made, factory)
+    # What a factory function declares holds for what it makes.
+    if inspect.isfunction(factory):
+        policy.inputs = {**declared_inputs(factory), **policy.inputs}
+        vars(policy).update({key: vars(factory)[key] for key in SETTINGS if key in vars(factory)})
     if source := getattr(sys.modules[spec.partition(":")[0]], "__file__", None):
         policy.about = {**policy.about, "module_sha256": hashlib.sha256(Path(source).read_bytes()).hexdigest()}
     return policy

@@ -100,14 +100,16 @@ def _success_rows(
                     # Prompts go with the masks that they are for.
                     own = {key: value for key, value in policy.inputs.items() if key != "prompts" or not method.scoring}
                     policy.inputs = {**own, **method.scoring}
-                run = folder / "runs" / f"{task.scene}-seed{seed}{'-slow' * bool(most)}"
-                announce(f"Playing {run}")
-                played = evaluate(
+                run = folder / "runs" / f"{task.scene}-seed{seed}{'-slow' if most else ''}"
+                announce(f"Evaluating {run}")
+                scored = evaluate(
                     names, policies, episodes=min(most or episodes, episodes), out=run, videos=0, device=shop.device,
                     max_steps=_QUICK_STEPS if shop.choices.quick else None, **variants,
                 )  # fmt: skip
-                if errors := [each["error"] for each in played.episodes if each["error"]]:
-                    raise CanonError(f"{len(errors)} episodes of {run} failed, and will be played again: {errors[0]}")
+                if errors := [each["error"] for each in scored.episodes if each["error"]]:
+                    lost = scored.summary["lost"] == len(errors)
+                    cure = "Run the same command again" if lost else "Fix the cause, and remove that folder"
+                    raise CanonError(f"{len(errors)} episodes of {run} ended in an error. {cure}. {errors[0]}")
                 runs.append(read_whole_run(run))
 
     members = {f"{m.label}, all seeds": [name(m, seed) for seed in range(seeds)] for m in experiment.methods}

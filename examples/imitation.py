@@ -28,16 +28,16 @@ images, states, actions = (torch.from_numpy(np.concatenate([d[key] for d in demo
 mean, deviation = states.mean(0), states.std(0) + 0.01
 
 torch.manual_seed(0)
-canonicalizer = nn.Sequential(nn.AvgPool2d(2), nn.Conv2d(3, 16, 5, 2), nn.ReLU(), nn.Conv2d(16, 16, 3, 2), nn.ReLU())
+encoder = nn.Sequential(nn.AvgPool2d(2), nn.Conv2d(3, 16, 5, 2), nn.ReLU(), nn.Conv2d(16, 16, 3, 2), nn.ReLU())
 head = nn.Sequential(nn.Linear(16 * 9 * 9 + 8, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 7))
 
 
 def network(images, states):
-    features = canonicalizer(images.permute(0, 3, 1, 2) / 255).flatten(1)
+    features = encoder(images.permute(0, 3, 1, 2) / 255).flatten(1)
     return head(torch.cat([features, (states - mean) / deviation], 1))
 
 
-optimizer = torch.optim.Adam([*canonicalizer.parameters(), *head.parameters()], 1e-3)
+optimizer = torch.optim.Adam([*encoder.parameters(), *head.parameters()], 1e-3)
 for _ in range(options.steps):
     batch = torch.randint(len(actions), (64,))
     optimizer.zero_grad()

@@ -16,5 +16,6 @@ def servo(observation):
     return [15 * ahead, 15 * left, -0.4, 0, 0, 0, -1]
 
 
+servo.parallel_episodes = True  # It keeps nothing between calls, so episodes may run side by side.
 results = canon_gym.evaluate("CanonLift", servo, view="l0", episodes=2, max_steps=80)
 print(results)

@@ -31,8 +31,12 @@ class Counter:
         return torch.tensor([[0, 0, -1.0, 0, 0, 0, 0]] * 2, requires_grad=True)
 
 
+class ParallelCounter(Counter):
+    parallel_episodes = True
+
+
 def raises():
-    return lambda observation: 1 / 0 if not Path("mended").exists() else np.zeros(7)
+    return lambda observation: 1 / 0 if not Path("fixed").exists() else np.zeros(7)
 
 
 def nan():

@@ -1,5 +1,6 @@
 """The commands that show a run's results: demo, eval and report."""
 
+import json
 import time
 import warnings
 from pathlib import Path
@@ -106,15 +107,27 @@ def report(
     """Merge runs into one report.html, with summary.json, Markdown, CSV and LaTeX."""
     from canon_gym.evaluation.report import FILES, Results
     from canon_gym.evaluation.store import read_whole_run
+    from canon_gym.files import locked
 
     runs = list({folder.resolve(): folder for folder in runs}.values())
-    results = Results([read_whole_run(folder) for folder in runs], parse_groups(group))
     if out is None and len(runs) > 1:
         raise InputError("Give --out FOLDER for the merged report.")
     out = out or runs[0]
     own = len(runs) == 1 and out.resolve() == runs[0].resolve()
-    found = {path.name for path in out.glob("[!.]*")}
-    if found and not own and found != set(FILES):
-        raise InputError(f"{out} holds more than an earlier report, and nothing is overwritten. Choose another --out.")
-    results.write(out)
+    with locked(out):
+        results = Results([read_whole_run(folder) for folder in runs], parse_groups(group))
+        found = {path.name for path in out.glob("[!.]*")}
+        # The files are written in order, so a killed report has the first few. One alone may be a stranger's.
+        if found and not own and (found != set(FILES[: len(found)]) or not _is_summary(out / FILES[0])):
+            raise InputError(
+                f"{out} holds more than an earlier report, and nothing is overwritten. Choose another --out."
+            )
+        results.write(out)
     _finish(results, out)
+
+
+def _is_summary(path: Path) -> bool:
+    try:
+        return json.loads(path.read_bytes()).keys() >= {"format", "episodes", "errors", "tasks"}
+    except (ValueError, AttributeError):
+        return False

@@ -18,9 +18,11 @@ from canon_gym.evaluation.worker import Job, Report
 from canon_gym.evaluation.workers import Workers
 from canon_gym.frames import Frame, stack, to_observation
 from canon_gym.ood_variants import Shift
-from canon_gym.policies.policy import Expert, StepContext
+from canon_gym.policies.policy import Expert, StepContext, Unreachable
 from canon_gym.seeding import EVALUATION_SEEDS, global_streams_kept
 
+VARIES = "varies"
+"""Among a policy's probes: its actions did not repeat, so it has state or a random generator of its own."""
 _SEED = EVALUATION_SEEDS - 1
 _FRAMES = 7
 """Odd and prime, so that an action queue of a usual length is out of step on the second pass."""
@@ -55,17 +57,20 @@ class Prober:
         probes: dict[str, Any] = {}
         for task, variants in self._plan.shifts.items():
             custom = {name: shifts for name, shifts in variants.items() if any(map(_is_custom, shifts))}
-            renders = {name: _twice(self._rendered, task, shifts) for name, shifts in custom.items()}
+            renders = {name: _repeatable(self._rendered, task, shifts) for name, shifts in custom.items()}
             probes[task] = {"variants": renders, "policies": {}}
         for (task, name), config in self._plan.policy_configs.items():
-            found = {key: _twice(self._perceived, config, key) for key in config.user_models}
+            found = {key: _repeatable(self._perceived, config, key) for key in config.user_models}
             if not config.identified:
-                found["actions"] = None if config.may_carry_state else self.actions(config)
+                found |= {"actions": None} if config.may_carry_state else self.policy(config)
             probes[task]["policies"][name] = found
         return probes
 
-    def actions(self, config: PolicyConfig) -> Any:
-        return _twice(self._actions, config)
+    def policy(self, config: PolicyConfig) -> dict[str, Any]:
+        first, second = _twice(self._actions, config)
+        if first is None or second is None:
+            return {"actions": None}
+        return {"actions": first} if agree(first, second) else {"actions": None, VARIES: None}
 
     def _actions(self, config: PolicyConfig) -> list[Any] | None:
         if isinstance(config.policy, Expert):
@@ -81,6 +86,8 @@ class Prober:
             history = [observations[max(step - back, 0)] for back in reversed(range(frames))]
             context = StepContext(0, _SEED, step, report.instruction)
             (answer,) = ask(config.policy, batch_of([history]), [context], report.action_size)
+            if isinstance(answer, Unreachable):
+                return None
             answers.append(answer.tolist() if isinstance(answer, np.ndarray) else type(answer).__name__)
         return answers if any(isinstance(answer, list) for answer in answers) else None
 
@@ -133,14 +140,18 @@ class Prober:
                 return reports[0]
 
 
-def _twice(probe: Callable[..., Any], *arguments: Any) -> Any:
+def _twice(probe: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
     """A failure is left for the episodes to meet, and to record."""
     try:
         with global_streams_kept():
-            first = probe(*arguments)
-            return first if first is not None and agree(first, probe(*arguments)) else None
+            return probe(*arguments), probe(*arguments)
     except Exception:
-        return None
+        return None, None
+
+
+def _repeatable(probe: Callable[..., Any], *arguments: Any) -> Any:
+    first, second = _twice(probe, *arguments)
+    return first if agree(first, second) else None
 
 
 def _is_custom(shift: Shift) -> bool:

@@ -2,10 +2,8 @@
 
 import base64
 import json
-import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from canon_gym.errors import InputError
@@ -16,7 +14,7 @@ from canon_gym.evaluation.merge import merge
 from canon_gym.evaluation.store import UNVERIFIED, Run
 from canon_gym.evaluation.summary import summarize
 from canon_gym.evaluation.tables import Table, is_suite, marked, task_tables
-from canon_gym.files import write_text
+from canon_gym.files import StrPath, as_path, locked, write_text
 
 FILES = ("summary.json", "report.html", "results.md", "results.csv", "results.tex")
 HEADLINE = ("success", "sweeps", "methods", "not_found", "errors", "lost")
@@ -76,12 +74,13 @@ class Results:
     def __str__(self) -> str:
         return export.markdown(self.tables(*HEADLINE), self.remarks())
 
-    def write(self, folder: str | os.PathLike[str]) -> None:
+    def write(self, folder: StrPath) -> None:
         summary, tables = json.dumps(self.summary, indent=1) + "\n", self.tables()
         markdown, latex = export.markdown(tables, self.notes), export.latex(tables, self.notes)
         texts = (summary, self._html(), markdown, export.cells_csv(self.summary), latex)
-        for name, text in zip(FILES, texts, strict=True):
-            write_text(Path(folder, name), text)
+        with locked(folder):
+            for name, text in zip(FILES, texts, strict=True):
+                write_text(as_path(folder) / name, text)
 
     def _html(self) -> str:
         import jinja2

@@ -5,7 +5,7 @@ from typing import Any
 
 from canon_gym.errors import InputError
 from canon_gym.evaluation.plan import Episode, Plan
-from canon_gym.evaluation.probe import Prober, agree
+from canon_gym.evaluation.probe import VARIES, Prober, agree
 from canon_gym.evaluation.rollout import Outcome
 from canon_gym.evaluation.store import UNVERIFIED, Run, contradict, differences
 
@@ -32,19 +32,25 @@ def reusable(
     for task, name in (row for row in plan.policy_configs if row in scored):
         config, then, now = plan.policy_configs[task, name], earlier.probes(task), setup["probes"][task]
         before, after, doubts = then["policies"].get(name, {}), now["policies"][name], []
-        pairs = {f"the variant {v}": (then["variants"].get(v), probe) for v, probe in now["variants"].items()}
-        pairs |= {f"the {key} of {name}": (before.get(key), probe) for key, probe in after.items()}
+        own = [episode for episode in plan.episodes() if episode[:2] == (task, name) and episode in kept]
         if config.may_carry_state:
-            stored, _ = pairs.pop(f"the actions of {name}")
-            # These calls would disturb a policy with state. It has no stored probe, and `resume` leaves it untouched.
-            if stored is not None or not resume:
-                own = [e for e in plan.episodes() if e[:2] == (task, name) and e in kept]
+            # The calls below would disturb a policy with state. Only one that repeated itself is surely without.
+            if VARIES in before:
+                doubts.append(f"{name} carries state or a random generator, so it cannot go on where it stopped")
+                after[VARIES] = None
+            elif before.get("actions") is not None or not resume:
                 doubts += _repeat(own, kept, roll_out)
             else:
                 doubts.append(f"{name} has no identity")
-            if stored is not None:
-                after["actions"] = prober.actions(config)
-                pairs[f"the actions of {name}"] = stored, after["actions"]
+            if before.get("actions") is not None:
+                after |= prober.policy(config)
+        used = {episode.variant for episode in own}
+        pairs = {f"the variant {v}": (then["variants"].get(v), new) for v, new in now["variants"].items() if v in used}
+        pairs |= {
+            f"the {key} of {name}": (before.get(key), new)
+            for key, new in after.items()
+            if not (key == "actions" and config.may_carry_state and before.get(key) is None)
+        }
         for what, (old, new) in pairs.items():
             if old is None or new is None:
                 doubts.append(f"{what} cannot be identified, since a probe failed or did not repeat")

@@ -12,7 +12,7 @@ from typing import Any
 from canon_gym.config import POLICY_KEYWORDS
 from canon_gym.cores import usable_cores
 from canon_gym.envs.tasks import lookup
-from canon_gym.errors import CanonError, InputError, one_of, whole_number
+from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.evaluation.cluster import DEVICES, roll_out_on_ray
 from canon_gym.evaluation.groups import check_members, group_fault
 from canon_gym.evaluation.media import Replays
@@ -25,6 +25,7 @@ from canon_gym.evaluation.rollout import Rollouts
 from canon_gym.evaluation.store import Run, claimed, logging_run
 from canon_gym.evaluation.suite import VISUAL, suite_variants, sweep_variants
 from canon_gym.factory import MAX_ENVS, check_memory
+from canon_gym.files import as_path
 from canon_gym.ood_variants import Factor
 from canon_gym.policies.load import TIMEOUT
 from canon_gym.progress import announce, track
@@ -111,21 +112,14 @@ def evaluate(
         {key: value for key, value in inputs.items() if value is not None}, max_steps, device, timeout, ycb_dir,
         optional,
     )  # fmt: skip
-    folder = None if out is None else Path(out).expanduser()
-    try:
-        # The machine that calls a cluster need have no GPU.
-        with global_streams_kept(), closing(Plan(replace(request, device="cpu") if ray else request)) as plan:
-            at_once = min(num_envs, episodes * sum(map(len, plan.shifts.values())) * len(named))
-            for config in plan.policy_configs.values():
-                check_memory(at_once, config.env, config.policy.observed_frames)
-            on_ray = partial(roll_out_on_ray, plan, slots=num_envs, address=ray, device=device) if ray else None
-            results = _run(plan, folder, groups, num_envs, videos, resume, on_ray)
-    except OSError as error:
-        if folder is None:
-            raise
-        raise CanonError(
-            f"Cannot write to {folder}: {error}. Finished episodes are kept; fix that, and run the same command."
-        ) from error
+    folder = None if out is None else as_path(out)
+    # The machine that calls a cluster need have no GPU.
+    with global_streams_kept(), closing(Plan(replace(request, device="cpu") if ray else request)) as plan:
+        at_once = min(num_envs, episodes * sum(map(len, plan.shifts.values())) * len(named))
+        for config in plan.policy_configs.values():
+            check_memory(at_once, config.env, config.policy.observed_frames)
+        on_ray = partial(roll_out_on_ray, plan, slots=num_envs, address=ray, device=device) if ray else None
+        results = _run(plan, folder, groups, num_envs, videos, resume, on_ray)
     _warn_of_errors(results.episodes)
     return results
 
@@ -153,7 +147,7 @@ def _run(
             for task, name in dict.fromkeys(episode[:2] for episode in left if probing):
                 # Only now, since a probe would move such a policy's state.
                 if (config := plan.policy_configs[task, name]).may_carry_state:
-                    setup["probes"][task]["policies"][name]["actions"] = prober.actions(config)
+                    setup["probes"][task]["policies"][name] |= prober.policy(config)
             run.save_setup()
         rollouts.close()
         results = Results([run], reused=reused)

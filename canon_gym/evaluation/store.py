@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock, Timeout
-
-from canon_gym.errors import InputError
+from canon_gym.errors import InputError, WriteError
 from canon_gym.evaluation.plan import Episode
-from canon_gym.files import write_text
+from canon_gym.files import StrPath, as_path, locked, write_text
 
 FORMAT = 2
 """Since 2, a record says whether its episode was `lost`, and the set-up has the `probes` of the user's code."""
@@ -62,8 +60,9 @@ class Run:
             write_text(self.folder / SETUP, json.dumps(self.setup, indent=1) + "\n")
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: StrPath) -> Run:
     """A torn last line, which a kill or a full disk can leave, is passed over. Other damage is refused."""
+    folder = as_path(folder)
     try:
         setup = json.loads((folder / SETUP).read_bytes())
         version, _ = int(setup["format"]), setup["tasks"]
@@ -116,7 +115,7 @@ def _unprobed(about: dict[str, Any]) -> dict[str, Any]:
     return {"variants": {}, "policies": {name: dict.fromkeys(unknown(p)) for name, p in about["policies"].items()}}
 
 
-def read_whole_run(folder: Path) -> Run:
+def read_whole_run(folder: StrPath) -> Run:
     """The episodes that end first are the quick successes, so a part of a run would flatter its policies."""
     run = read_run(folder)
     cells = sum(len(task["variants"]) * len(task["policies"]) for task in run.setup["tasks"].values())
@@ -133,13 +132,15 @@ def claimed(folder: Path | None) -> Iterator[Run | None]:
         return
     if folder.exists() and not (folder / SETUP).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
         raise InputError(f"{folder} exists and holds no run, and nothing is overwritten. Choose another --out.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout as error:
-        raise InputError(f"Another evaluation is writing to {folder}. Wait for it, or choose another --out.") from error
-    with lock:
-        yield read_run(folder) if (folder / SETUP).exists() else None
+    with locked(folder):
+        try:
+            yield read_run(folder) if (folder / SETUP).exists() else None
+        except OSError as error:
+            if isinstance(error, WriteError):
+                raise
+            raise WriteError(
+                f"Cannot write to {folder}: {error}. Finished episodes are kept; fix that, and run the same command."
+            ) from error
 
 
 @contextmanager

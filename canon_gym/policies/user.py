@@ -88,7 +88,7 @@ def _owners(policy: Any) -> Iterator[Any]:
         yield policy.__self__
     elif isinstance(policy, partial):
         yield from _owners(policy.func)
-        if policy.args and getattr(type(policy.args[0]), getattr(policy.func, "__name__", ""), None) is policy.func:
+        if policy.args and any(m is policy.func for _, m in inspect.getmembers_static(type(policy.args[0]))):
             yield policy.args[0]
     elif inspect.isfunction(policy) and hasattr(policy, "__wrapped__"):
         yield from _owners(policy.__wrapped__)

@@ -268,7 +268,7 @@ policy = lambda: lambda observation: numpy.zeros(7)
 @pytest.mark.slow
 def test_the_command_evaluates_a_modules_task_on_the_same_scenes(tmp_path):
     (tmp_path / "mine.py").write_text(MODULE)
-    run = ["eval", "MyLift", "--policy", "mine:policy", "--masks", "sim", "--renderer", "fast", "--episodes", 2]
+    run = ["eval", "MyLift", "--policy", "mine:policy?view=l0", "--masks", "sim", "--renderer", "fast", "--episodes", 2]
     assert "--import MODULE" in cli(*run, status=2, cwd=tmp_path).stderr
     assert "No module named 'yours'" in cli("--import", "yours", *run, status=2, cwd=tmp_path).stderr
     cli("--import", "mine", *run, "--num-envs", 2, "--out", "run", cwd=tmp_path)
@@ -328,7 +328,7 @@ def test_from_demonstrations_and_a_segmenter_to_a_sweep(name, tmp_path):
     train_segmenter(task, segmenter, frames=24, budget=TrainingConfig(2, 2, 1e-3), renderer=renderer)
     policies = {"still": lambda observation: np.zeros(4 if name == "PushCube" else 7)}
     options = {"episodes": 1, "num_envs": 1, "max_steps": 2, "videos": 0, "masks": segmenter, "renderer": renderer}
-    canon_gym.evaluate(task.name, policies, sweep="table-colour", levels=2, out=tmp_path / "run", **options)
+    canon_gym.evaluate(task.name, policies, view="l0", sweep="table-colour", levels=2, out=tmp_path / "run", **options)
     lines = lines_of(tmp_path / "run")
     assert [line["variant"] for line in lines] == ["ID", "table-colour@0.5", "table-colour@1"]
     assert not any(line["error"] or line["oracle"] for line in lines)

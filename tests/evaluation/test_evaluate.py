@@ -10,9 +10,10 @@ import pytest
 from canon_gym import evaluate
 from canon_gym.errors import InputError
 from canon_gym.evaluation.plan import Plan, Request
-from canon_gym.evaluation.rollout import job_for
+from canon_gym.evaluation.rollout import episode_job
 from canon_gym.evaluation.run import EpisodeErrors
 from canon_gym.evaluation.workers import Workers
+from canon_gym.files import BUNDLED
 from canon_gym.ood_variants import Recolor
 from canon_gym.perception.prompts import NothingFound
 from canon_gym.policies.load import load_policy
@@ -56,12 +57,12 @@ def test_it_agrees_with_a_plain_loop_at_any_num_envs(make):
 
 
 @pytest.mark.once
-def test_cells_are_paired_and_only_needed_frames_are_drawn(monkeypatch):
-    drawn, receive = [], Workers.receive
+def test_cells_are_paired_and_only_needed_frames_are_rendered(monkeypatch):
+    rendered, receive = [], Workers.receive
 
     def spy(self):
         reports, losses = receive(self)
-        drawn.extend((each.steps, *sight.frame) for each in reports.values() for sight in each.sights if sight.frame)
+        rendered.extend((r.steps, *raw.frame) for r in reports.values() for raw in r.observations if raw.frame)
         return reports, losses
 
     monkeypatch.setattr(Workers, "receive", spy)
@@ -70,7 +71,7 @@ def test_cells_are_paired_and_only_needed_frames_are_drawn(monkeypatch):
     results = evaluate("CanonLift", policies, variants={"purple": [Recolor("table", "purple")]}, **QUICK)
     assert len(results.episodes) == 3 * 5 * 4
     assert len({(e["seed"], e["init_hash"]) for e in results.episodes}) == 4
-    assert sorted(drawn) == [(0, "image")] * 20 + [(3, "image")] * 20
+    assert sorted(rendered) == [(0, "image")] * 20 + [(3, "image")] * 20
     assert len({seen["agentview_image"].tobytes() for turn, seen in sighted.seen if turn[1:3] == (0, 0)}) == 5
     assert {key for _, seen in blind.seen for key in seen} == {"state"}
     assert {(e["policy"], e["oracle"]) for e in results.episodes} == {
@@ -83,7 +84,7 @@ def test_cells_are_paired_and_only_needed_frames_are_drawn(monkeypatch):
 
 @pytest.mark.once
 def test_a_tracker_sees_every_frame_of_its_own_episode():
-    policy = Recorder()
+    policy = Recorder(view="l0", parallel_episodes=True)
     evaluate("CanonLift-ID", policy, masks=Tracker(), **QUICK)
     ages = [(turn.step, int((seen["agentview_image"][..., 0] == 255).sum())) for turn, seen in policy.seen]
     assert sorted(ages) == [(0, 1)] * 4 + [(3, 4)] * 4
@@ -98,8 +99,8 @@ def test_a_users_memory_and_noise_belong_to_the_episode():
     runs, before = [], np.random.get_state()[1].copy()  # noqa: NPY002
     for num_envs in (1, 3):
         states = []
-        policies = [watched, "tests.sample_policies:Counter", sample_policies.Counter()]
-        results = evaluate("CanonLift-ID", policies, masks="sim", **QUICK | {"num_envs": num_envs})
+        policies = [watched, "tests.sample_policies:ParallelCounter", sample_policies.Counter()]
+        results = evaluate("CanonLift-ID", policies, view="l0", masks="sim", **QUICK | {"num_envs": num_envs})
         assert results.summary["errors"] == 0
         runs.append(sorted(states))
     assert runs[0] == runs[1]
@@ -120,20 +121,22 @@ def test_a_crashed_or_hung_worker_is_replaced_and_its_episode_retried(tmp_path):
 def test_a_slow_policy_is_not_taken_for_a_hung_worker(monkeypatch):
     plan = Plan(Request(("CanonLift-ID",), {"idle": Recorder(blind=True)}, 2, 0, {}, {}, None, "cpu", 60))
     with closing(Workers(count=1, slots=2, timeout=60)) as workers:
-        workers.send(0, job_for(plan, next(plan.episodes())))
+        workers.send(0, episode_job(plan, next(plan.episodes())))
         while workers._inbox.empty():
             time.sleep(0.05)
         now = time.monotonic
         monkeypatch.setattr(time, "monotonic", lambda: now() + 100)  # A policy thinks, and the reply waits unread.
-        workers.send(1, job_for(plan, next(plan.episodes())))
+        workers.send(1, episode_job(plan, next(plan.episodes())))
         assert workers.receive()[1] == []
 
 
 @pytest.mark.once
-def test_an_episode_that_always_crashes_is_an_error_and_spares_the_rest():
+def test_an_episode_that_always_crashes_is_lost_and_spares_the_rest(tmp_path):
     with pytest.warns(EpisodeErrors, match="exit status -9.*3 attempts"):
-        results = evaluate("CanonLift-ID", "expert", episodes=1, variants={"bad": [sample_policies.Sabotage("crash")]})
-    assert [(e["variant"], e["success"], bool(e["error"])) for e in results.episodes] == [
+        variants = {"bad": [sample_policies.Sabotage("crash")]}
+        results = evaluate("CanonLift-ID", "expert", episodes=1, num_envs=1, variants=variants, out=tmp_path, videos=0)
+    assert "incomplete: 1 lost" in (tmp_path / "report.html").read_text()
+    assert [(e["variant"], e["success"], e["lost"]) for e in results.episodes] == [
         ("ID", True, False),
         ("bad", False, True),
     ]
@@ -153,12 +156,30 @@ def test_an_episode_that_always_crashes_is_an_error_and_spares_the_rest():
         ("expert", {"seed": -1}, "seed must be"),
         ("expert", {"variants": {"OOD1": []}}, "belong to the presets"),
         ("expert", {"groups": {"a": ["expert"]}}, "two or more"),
+        ("expert", {"resolution": 84}, "Unknown keyword 'resolution'.*image_size.*num_envs"),
+        ("expert", {"image_size": 2048, "num_envs": 256, "episodes": 64, "cameras": list("abcdefgh")}, "the limit is"),
+        ("expert", {"episodes": 10**5, "variants": {str(n): [] for n in range(99)}}, "limit is 2,000,000"),
+        ("expert", {"episodes": 1, "variants": {str(n): [] for n in range(3000)}}, "limit is 2,000"),
+        ("bundled:fmp-l0", {"controller": {"kp": 300}}, "never saw {'kp': 300}"),
+        ("bundled:fmp-rgb", {"prompts": "a cube"}, "takes no prompts"),
+        ("tests.sample_policies:noisy", {}, "--view rgb"),
+        ("tests.sample_policies:noisy?veiw=rgb", {}, "Unknown option of .* 'veiw'"),
+        ("tests.sample_policies:Counter?view=l0", {}, "declares view='rgb' itself"),
+        (__file__, {}, "is a file.*mine:make"),
+        ({"a": "bundled:fmp-l0", "b": str(BUNDLED / "lift/fmp-l0")}, {"groups": {"m": ["a", "b"]}}, "distinct weights"),
+        ({"a": "bundled:fmp-l0", "b": "bundled:fmp-rgb"}, {"groups": {"m": ["a", "b"]}}, "one set-up.*view"),
     ],
 )
 def test_a_wrong_request_is_refused_before_anything_is_written(tmp_path, policy, keywords, message):
     with pytest.raises(InputError, match=message):
         evaluate("CanonLift", policy, out=tmp_path / "run", **keywords)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_vector_env_that_cannot_fit_is_refused(make, monkeypatch):
+    monkeypatch.setattr("canon_gym.factory._memory", lambda: 8 * 10**9)
+    with pytest.raises(InputError, match=r"256 envs with 2 cameras of 2048 x 2048.*has 8 GB.*limit is \d+ envs"):
+        make(num_envs=256, image_size=2048)
 
 
 def test_a_prompt_that_finds_nothing_fails_its_own_episode_and_is_reported(tmp_path):

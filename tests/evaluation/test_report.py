@@ -13,24 +13,28 @@ import pytest
 from canon_gym.errors import InputError
 from canon_gym.evaluation import statistics
 from canon_gym.evaluation.report import Results
-from canon_gym.evaluation.store import Run
+from canon_gym.evaluation.store import Run, read_whole_run
 from canon_gym.files import BUNDLED
-from tests.support import DEVELOPMENT_SEED, cli
+from tests.support import DEVELOPMENT_SEED, ROOT, cli
 
 AWKWARD = "<b>=1+1"
 
 
 def run_of(outcomes, first_seed=0, folder=None, oracle=False, horizon=200):
-    """From {policy: {variant: "110e"}}: 1 is a success, 0 a failure and e an error."""
+    """From {policy: {variant: "110e"}}: 1 is a success, 0 a failure x a policy's error and e a lost episode."""
     setup = {"view": "l0", "masks": "sim" if oracle else "learned", "depth": None, "renderer": "fast", "oracle": oracle}
     variants = {variant: [] for cells in outcomes.values() for variant in cells}
-    task = {"horizon": horizon, "variants": variants, "policies": dict.fromkeys(outcomes, setup)}
+    task = {
+        "horizon": horizon,
+        "variants": variants,
+        "policies": {name: {**setup, "sha256": name} for name in outcomes},
+    }
     run = Run({"tasks": {"T": task}, "groups": {}}, {}, folder and Path(folder))
     for policy, cells in outcomes.items():
         for variant, marks in cells.items():
             for seed, mark in enumerate(marks, first_seed):
                 where = {"task": "T", "policy": policy, "variant": variant, "seed": seed, "init_hash": str(seed)}
-                result = {"success": mark == "1", "error": "broke" if mark == "e" else None}
+                result = {"success": mark == "1", "error": "broke" if mark in "ex" else None, "lost": mark == "e"}
                 run.add({**where, **result, "steps": 1, "stage": "done" if mark == "1" else "touched"})
     return run
 
@@ -74,6 +78,62 @@ def test_merging_pools_like_with_like_and_counts_once():
     }
     with pytest.raises(InputError, match="horizon was 200"):
         Results([runs[0], run_of({"p": {"ID": "1"}}, horizon=9)])
+
+
+@pytest.mark.parametrize(
+    ("second", "seed", "probes", "reason"),
+    [
+        ("10", 0, ([[0.5]], [[0.5]]), "seed 1 contradict each other"),
+        ("00", 2, ([[0.5]], [[0.6]]), "actions on fixed observations differ"),
+        ("00", 2, (None, None), "nothing shows that they are the same policy"),
+        ("00", 2, ([[0.5]], [[0.5 + 1e-7]]), None),
+    ],
+)
+def test_merging_pools_only_what_is_shown_to_be_one_policy(second, seed, probes, reason):
+    runs = [run_of({"p": {"ID": "11"}}, folder="a"), run_of({"p": {"ID": second}}, seed, folder="b")]
+    for run, probe in zip(runs, probes, strict=True):
+        run.setup["probes"] = {"T": {"variants": {}, "policies": {"p": {"actions": probe}}}}
+    results = Results(runs)
+    counts = [row[1].split("\n")[2] for row in results.tables("success")[0].rows]
+    assert counts == (["2/2", f"{second.count('1')}/2"] if reason else ["2/4"])
+    assert reason in str(results) if reason else not results.notes
+
+
+def test_an_error_is_a_failure_and_a_lost_episode_marks_every_figure_that_lacks_it():
+    outcomes = {"a0": {"ID": "1111", "OOD1": "1xxx"}, "a1": {"ID": "1111", "OOD1": "1000"}}
+    outcomes |= {"b0": {"ID": "1111", "OOD1": "11ee"}, "b1": {"ID": "111e", "OOD1": "1111"}}
+    results = Results([run_of(outcomes)], {"a": ["a0", "a1"], "b": ["b0", "b1"]})
+    task = results.summary["tasks"]["T"]
+    assert task["policies"]["a0"]["ood"]["mean"] == task["methods"]["a"]["cells"]["OOD1"]["rate"] == 0.25
+
+    def flags(kind):
+        (table,) = results.tables(kind)
+        assert "An incomplete figure" in table.note
+        return ["".join("!" if "incomplete" in cell else "." for cell in row) for row in table.rows]
+
+    assert flags("success") == ["......", "......", "..!!!!", ".!...!"]
+    assert flags("methods") == ["....", ".!!!"]
+    assert flags("method_comparisons") == ["...!!"] * 3
+    for c, row in zip(task["comparisons"], flags("comparisons"), strict=True):
+        cells = {(c["policy"], c["variant"]), (c["against_policy"], c["against_variant"])}
+        assert ("!" in row) == bool(cells & {("b0", "OOD1"), ("b1", "ID")})
+
+
+def test_a_run_of_0_4_0_opens_whole_and_its_errors_inflate_nothing(tmp_path):
+    """0.4.0 wrote it, and reported 1/1 for the policy that raised in three episodes of four."""
+    old = read_whole_run(ROOT / "tests" / "data" / "run-0.4.0")
+    results = Results([old])
+    rows = results.summary["tasks"]["CanonLift"]["policies"]
+    cells = {name: [row["cells"]["ID"][key] for key in ("successes", "episodes", "lost")] for name, row in rows.items()}
+    assert cells == {"crashes": [1, 4, 0], "bundled": [4, 4, 0], "copy": [4, 4, 0], "down": [0, 0, 4]}
+    assert rows["crashes"]["setup"]["proprio"] == "robomimic"
+    assert "'twins' needs distinct weights" in results.notes[0]
+    results.write(str(tmp_path))
+    assert "1/4; 3 errors" in (tmp_path / "results.md").read_text()
+    twice = Results([old, old]).summary["tasks"]["CanonLift"]["policies"]
+    assert {name.split()[0] for name in twice.keys() - rows.keys()} == {"crashes", "down"}
+    with pytest.raises(InputError, match="distinct weights"):
+        Results([old], {"m": ["bundled", "copy"]})
 
 
 def test_training_seeds_are_grouped():
@@ -153,7 +213,7 @@ def test_the_merged_page_in_a_browser(tmp_path):
     common = ["eval", "CanonLift-ID", "--episodes", 1, "--seed", DEVELOPMENT_SEED]
     cli(*common, "--policy", AWKWARD, "--out", "a", cwd=tmp_path)
     (tmp_path / "idle.py").write_text("def make():\n    return lambda observation: [[0] * 7] * 100\n")
-    cli(*common, "--policy", "idle:make", "--masks", "sim", "--out", "b", cwd=tmp_path)
+    cli(*common, "--policy", "idle:make", "--view", "l0", "--masks", "sim", "--out", "b", cwd=tmp_path)
     assert AWKWARD in cli("report", "a", "b", "--out", "both", cwd=tmp_path).stdout
     assert "nothing is overwritten" in cli("report", "a", "b", "--out", "a", cwd=tmp_path, status=2).stderr
 

@@ -63,7 +63,7 @@ def stop_part_way(out, number):
         time.sleep(0.01)
     workers = process.children()
     process.suspend()
-    with pytest.raises(InputError, match="Another evaluation"):
+    with pytest.raises(InputError, match="Another process"):
         evaluate("CanonLift", "expert", out=out, **SETTINGS)
     process.send_signal(number)
     process.resume()
@@ -112,6 +112,7 @@ def test_more_episodes_extend_a_run(whole, copy):
     results = evaluate("CanonLift", "expert", out=copy, **SETTINGS | {"episodes": EPISODES + 1, "num_envs": 1})
     assert lines_of(copy)[: 4 * EPISODES] == lines_of(whole)
     assert {record["seed"] for record in lines_of(copy)[4 * EPISODES :]} == {EPISODES}
+    assert results.reused == 4 * EPISODES
     assert results.summary["episodes"] == 4 * EPISODES + 4
 
 
@@ -149,12 +150,17 @@ def test_a_log_reads_the_same_however_it_was_saved_but_damage_is_named(whole, co
     log.write_text("\n" + text[40:])
     with pytest.raises(InputError, match=r"Line 2 of .*episodes.jsonl"):
         read_run(copy)
+    first = lines_of(whole)[0]
+    for foreign in ({**first, "success": not first["success"]}, {**first, "seed": 999}):
+        log.write_text(text + json.dumps(foreign))
+        with pytest.raises(InputError, match=r"Line 121 .* another run, or contradicts"):
+            read_run(copy)
     (copy / "run.json").write_text(json.dumps({"format": 99, "tasks": {}}))
     with pytest.raises(InputError, match="Upgrade"):
         read_run(copy)
 
 
-def test_a_bad_policy_is_an_error_shown_apart_and_can_be_mended(tmp_path):
+def test_a_bad_policy_fails_with_its_error_shown_and_can_be_fixed(tmp_path):
     shutil.copy(ROOT / "tests" / "sample_policies.py", tmp_path / "mine.py")
     policies = [word for name in ("raises", "nan", "short") for word in ("--policy", f"mine:{name}")]
     words = [
@@ -165,12 +171,13 @@ def test_a_bad_policy_is_an_error_shown_apart_and_can_be_mended(tmp_path):
     ]
     shown = cli(*words, cwd=tmp_path, status=1).stdout
     assert shown.count("2 errors") == 3
-    assert "0/" not in shown, "an error is not a failure"
+    assert shown.count("0/2") == 3, "an error is a failure"
+    assert "Reused 0 of 6 episodes" in shown
     assert {record["policy"]: re.sub(r":\d+", "", record["error"]) for record in lines_of(tmp_path / "run")} == {
         "mine:raises": "The policy failed: ZeroDivisionError: division by zero (at mine.py)",
         "mine:nan": "The policy returned NaN or inf.",
         "mine:short": "The policy returned shape (6,). Valid: (7,) or (steps, 7).",
     }
-    (tmp_path / "mended").touch()
-    assert "0/2" in cli(*words, cwd=tmp_path, status=1).stdout
+    (tmp_path / "fixed").touch()
+    assert cli(*words, cwd=tmp_path, status=1).stdout.count("2 errors") == 2
     assert sorted(record["error"] is None for record in lines_of(tmp_path / "run")) == [False] * 4 + [True] * 2

@@ -27,6 +27,7 @@ from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.policies.factory import get_policy_class, make_policy_config, make_pre_post_processors
 
 from canon_gym.policies import smolvla
+from canon_gym.policies.lerobot_checkpoint import read_model
 
 SMOLVLM = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 SMALL = {"chunk_size": 4, "n_action_steps": 3, "num_steps": 3, "resize_imgs_with_padding": [64, 64]}
@@ -153,6 +154,40 @@ def test_a_damaged_checkpoint_is_refused_by_name(copy, pattern, lost, message):
         load_policy(copy, "CanonLift")
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (None, "No tensor was read"),
+        ({"model.b.bias": None}, "lacks model.b.bias"),
+        ({"model.b.bias": torch.ones(3)}, "size mismatch"),
+        ({"model.c.bias": torch.ones(2)}, "no place for model.c.bias"),
+        ({}, None),
+    ],
+)
+def test_pi0_is_refused_unless_every_weight_loads(tmp_path, monkeypatch, change, message):
+    """Its real loader, which only prints its errors, around a small network with tied weights."""
+    from lerobot.policies.pi0 import configuration_pi0, modeling_pi0
+
+    class Small(torch.nn.Module):
+        def __init__(self, *_, **__):
+            super().__init__()
+            self.a, self.b = torch.nn.Linear(2, 2, bias=False), torch.nn.Linear(2, 2)
+            self.b.weight = self.a.weight
+
+    monkeypatch.setattr(modeling_pi0, "PI0Pytorch", Small)
+    if change is not None:
+        tensors = {"model.a.weight": torch.ones(2, 2), "model.b.bias": torch.ones(2), **change}
+        safetensors.torch.save_file({k: v for k, v in tensors.items() if v is not None}, tmp_path / "model.safetensors")
+    config = configuration_pi0.PI0Config(device="cpu")
+    if message:
+        with pytest.raises(InputError, match=f"(?s)did not load completely.*{message}"):
+            read_model(tmp_path, config)
+    else:
+        model = read_model(tmp_path, config)
+        assert all((weights == 1).all() for weights in model.parameters())
+        assert (type(model), model.training) == (modeling_pi0.PI0Policy, False)
+
+
 def test_missing_weights_give_one_message_and_no_other_model(demos, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
@@ -188,10 +223,10 @@ def test_a_lora_adapter_is_applied_to_its_base(trained, policy, copy, examples):
         load_policy(copy)
 
 
-def test_another_kind_plays_one_episode_at_a_time_and_its_action_must_fit(tmp_path):
+def test_another_kind_runs_one_episode_at_a_time_and_its_action_must_fit(tmp_path):
     def act(folder, action):
         inputs = {"observation.state": PolicyFeature(FeatureType.STATE, (8,))}
-        inputs[SCENE] = PolicyFeature(FeatureType.VISUAL, (3, 32, 32))
+        inputs[SCENE] = PolicyFeature(FeatureType.VISUAL, (3, 32, 48))
         config = make_policy_config(
             "act", device="cpu", input_features=inputs, pretrained_backbone_weights=None, dim_model=16, n_heads=2,
             output_features={"action": PolicyFeature(FeatureType.ACTION, (action,))}, chunk_size=3, n_action_steps=3,
@@ -204,11 +239,11 @@ def test_another_kind_plays_one_episode_at_a_time_and_its_action_must_fit(tmp_pa
         return folder
 
     def ask(step, brightness):
-        batch = {"state": np.zeros((1, 8)), "agentview_image": np.full((1, 32, 32, 3), brightness, np.uint8)}
+        batch = {"state": np.zeros((1, 8)), "agentview_image": np.full((1, 32, 48, 3), brightness, np.uint8)}
         return policy.predict(batch, [StepContext(0, 0, step, "")])[0].tolist()
 
     policy = load_policy(act(tmp_path / "act", 6), "CanonLift")
-    assert policy.max_slots == 1
+    assert not policy.parallel_episodes
     first, queued = ask(0, 0), ask(1, 0)
     assert [ask(0, 0), ask(1, 255)] == [first, queued]
     assert ask(0, 255) != first

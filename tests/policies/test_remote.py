@@ -12,6 +12,8 @@ import pytest
 from websockets.sync.server import serve
 
 from canon_gym import evaluate
+from canon_gym.errors import InputError, SetupError
+from canon_gym.evaluation.cluster import shares_of
 from canon_gym.evaluation.run import EpisodeErrors
 from canon_gym.policies import wire
 from canon_gym.policies.load import load_policy
@@ -89,7 +91,7 @@ def test_a_strangers_server_gets_one_episode_at_a_time_and_may_fail():
     with strangers_server(lambda request: requests.append(request) or next(replies)) as (_, address):
         policy = load_policy(address, timeout=1)
         failed, unnamed, good, silent, after = (policy.predict(BATCH, TURNS)[0] for _ in range(5))
-    assert policy.max_slots == 1
+    assert not policy.parallel_episodes
     assert (requests[0]["prompt"], requests[0]["state"].shape) == ("lift the cube", (8,))
     assert "ValueError: no" in str(failed)
     assert 'lacks "actions"' in str(unnamed)
@@ -99,12 +101,40 @@ def test_a_strangers_server_gets_one_episode_at_a_time_and_may_fail():
     assert len(requests) == 4, "a silent server is not waited for again"
 
 
-def test_a_dead_server_is_a_recorded_error():
+def test_a_dead_server_leaves_its_cell_incomplete():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         with pytest.warns(EpisodeErrors, match="No answer from"):
             results = evaluate("CanonLift-ID", f"ws://127.0.0.1:{reserved.getsockname()[1]}", view="rgb", episodes=3)
-    assert results.summary["errors"] == 3
+    assert results.summary["lost"] == 3
+
+
+def test_options_after_an_address_are_honoured_or_refused():
+    asked = []
+
+    def answer(request):
+        asked.append((request["step"], request["agentview_image"].shape))
+        return {"actions": np.zeros((50, 7))}
+
+    with strangers_server(answer) as (_, address):
+        for options, message in [
+            ("", "--view rgb"),
+            ("?replan=5", "'replan'"),
+            ("?n_action_steps=0", "n_action_steps"),
+        ]:
+            with pytest.raises(InputError, match=message):
+                evaluate("CanonLift-ID", address + options)
+        evaluate("CanonLift-ID", f"{address}?n_action_steps=5&view=rgb&image_size=24x32", episodes=1, max_steps=12)
+    assert asked == [(step, (24, 32, 3)) for step in (0, 5, 10)]
+
+
+def test_a_share_on_ray_reserves_a_gpu_if_it_needs_one():
+    nodes = [{"CPU": 4.0}, {"CPU": 16.0, "GPU": 2.0}, {"CPU": 6.0, "GPU": 1.0}]
+    assert shares_of(nodes, "cpu") == (26, 1, 0)
+    assert shares_of(nodes, "cuda") == shares_of(nodes, "auto") == (3, 6, 1)
+    assert shares_of(nodes[:1], "auto") == (4, 1, 0)
+    with pytest.raises(SetupError, match="no GPU"):
+        shares_of(nodes[:1], "cuda")
 
 
 def test_objects_never_travel():
@@ -114,7 +144,7 @@ def test_objects_never_travel():
         wire.unpack(wire.pack({b"__ndarray__": True, b"data": bytes(8), b"dtype": "O", b"shape": [1]}))
 
 
-def test_ray_plays_the_same_plan(local, tmp_path):
+def test_ray_runs_the_same_plan(local, tmp_path):
     words = f"eval CanonLift --policy bundled:fmp-l0 --episodes 3 --seed {DEVELOPMENT_SEED} --num-envs 3 --videos 0"
     on_ray(f"{words} --out run", tmp_path)
     assert outcomes(lines_of(tmp_path / "run")) == local

@@ -203,7 +203,8 @@ def test_each_slots_phrase_reaches_the_picker(make, monkeypatch):
     seeing["prompts"] = {"gripper": None, "target": {"pick": "{target}"}}
     envs = make("CanonChoose-ID", num_envs=2, **seeing)
     assert list(envs.reset(seed=SEED)[1]["instruction"]) == heard() == named
-    results = canon_gym.evaluate("CanonChoose-ID", lambda _: np.zeros(7), episodes=2, seed=SEED, max_steps=1, **seeing)
+    options = {"view": "l0", "episodes": 2, "seed": SEED, "max_steps": 1, **seeing}
+    results = canon_gym.evaluate("CanonChoose-ID", lambda _: np.zeros(7), **options)
     assert sorted(heard()) == sorted(named)
     assert not any(record["oracle"] or record["error"] for record in results.episodes)
     canonicalizer = Canonicalizer(masks="sam2@128", task=CHOOSE)

@@ -85,7 +85,7 @@ class PolicyConfig:
         return [key for key in read if not isinstance(getattr(self.env, key), str)]
 
     def describe(self) -> dict[str, Any]:
-        seen = {**self.canonicalizer.describe(), "oracle": self.oracle}
+        seen = {**self.canonicalizer.describe(self.env.image_shape), "oracle": self.oracle}
         for key in _SOURCES:
             if Path(seen[key] or "").is_absolute() and (settings := sorted(Path(seen[key]).glob("*.json"))):
                 seen[f"{key}_config_sha256"] = hashlib.sha256(b"".join(map(Path.read_bytes, settings))).hexdigest()

@@ -120,6 +120,8 @@ def evaluate(
             check_memory(at_once, config.env, config.policy.observed_frames)
         on_ray = partial(roll_out_on_ray, plan, slots=num_envs, address=ray, device=device) if ray else None
         results = _run(plan, folder, groups, num_envs, videos, resume, on_ray)
+    if results.reused:
+        announce(f"{results.reused} episodes were not rolled out again: {folder} held them.")
     _warn_of_errors(results.episodes)
     return results
 
@@ -135,8 +137,6 @@ def _run(
         _check_groups(Run(setup, {}))
         kept = reusable(earlier, setup, plan, prober, rollouts.run, resume) if earlier else {}
         left, reused = [episode for episode in plan.episodes() if episode not in kept], len(kept)
-        if reused:
-            announce(f"Reusing {reused} of {reused + len(left)} episodes from {folder}.")
         with logging_run(folder, setup, kept) as run:
             replays = folder and Replays(folder, run)
             with closing((on_ray or rollouts.run)(left)) as outcomes:

@@ -1,6 +1,7 @@
 """Our datasets as LeRobot's, and back, through LeRobot's own classes. Nothing is fetched or uploaded."""
 
 import json
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from canon_gym.caches import cache_folder, is_writable
 from canon_gym.config import EnvConfig, image_shape
 from canon_gym.datasets import robomimic, rows
 from canon_gym.datasets.robomimic import Dataset, Demonstration
@@ -53,7 +55,7 @@ def export_lerobot(data: StrPath, out: StrPath, *, split: str | None = None) -> 
 
     features = {key: feature(key) for key in keys}
     kinds = {key: "uint8" if spec["dtype"] == "image" else spec["dtype"] for key, spec in features.items()}
-    with _without_bars(), staged(out) as scratch:
+    with _without_bars(), _failed_images_raised(), staged(out) as scratch:
         # No video is read, and the search for the default decoder warns where FFmpeg's libraries are missing.
         target = _dataset_class().create(
             _NO_REPOSITORY, fps, features, scratch, robot_type=robot, use_videos=False, video_backend="pyav"
@@ -89,7 +91,7 @@ def import_lerobot(
     folder = as_path(folder)
     if not (folder / "meta" / "info.json").is_file():
         raise InputError(f"{folder} has no meta/info.json, so it is no LeRobotDataset. Download one there first.")
-    with _reading(folder):
+    with _writable_cache(), _reading(folder):
         source = _dataset_class()(_NO_REPOSITORY, folder)
         record = json.loads((folder / _RECORD).read_bytes()) if (folder / _RECORD).exists() else None
         if record and (env_id or cameras or controller):
@@ -173,6 +175,36 @@ def _without_bars() -> Iterator[None]:
     finally:
         if shown:
             datasets.enable_progress_bars()
+
+
+@contextmanager
+def _failed_images_raised() -> Iterator[None]:
+    """LeRobot only logs that it could not write an image, and goes on to the next."""
+
+    def stop(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            raise OSError(record.getMessage())
+        return True
+
+    (logger := logging.getLogger("lerobot.datasets.image_writer")).addFilter(stop)
+    try:
+        yield
+    finally:
+        logger.removeFilter(stop)
+
+
+@contextmanager
+def _writable_cache() -> Iterator[None]:
+    """Opening a dataset leaves a copy in the cache of Hugging Face's `datasets`, which is under the home."""
+    _dataset_class()
+    config = require("datasets.config", "lerobot")
+    usual = config.HF_DATASETS_CACHE
+    if not is_writable(Path(usual)):
+        vars(config)["HF_DATASETS_CACHE"] = cache_folder() / "datasets"
+    try:
+        yield
+    finally:
+        vars(config)["HF_DATASETS_CACHE"] = usual
 
 
 @contextmanager

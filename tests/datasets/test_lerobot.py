@@ -1,5 +1,6 @@
 """Our datasets and envs in LeRobot's real loader and commands."""
 
+import errno
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ from canon_gym.datasets.collect import collect
 from canon_gym.datasets.convert import convert
 from canon_gym.datasets.lerobot import export_lerobot, import_lerobot
 from canon_gym.datasets.robomimic import Dataset
-from canon_gym.errors import InputError
+from canon_gym.errors import InputError, WriteError
 from tests.support import cli, recorded_by_1_4, same
 
 LeRobotDataset = pytest.importorskip("lerobot.datasets.lerobot_dataset").LeRobotDataset
@@ -63,6 +64,28 @@ def test_a_round_trip_keeps_images_splits_view_and_controller(exported, tmp_path
     assert (back.about, back.names, back.splits) == (ours.about, ours.names, ours.splits)
     for before, after in zip(ours.read(KEYS), back.read(KEYS), strict=True):
         assert same(before | {"actions": before["actions"].astype(np.float32)}, after)
+
+
+def test_non_square_images_make_the_round_trip_with_a_read_only_home(tmp_path, monkeypatch):
+    (tmp_path / "home").touch()  # Not even root can make a folder in a file.
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "home" / "datasets")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    collect("CanonLift-ID", data := f"{tmp_path}/d.hdf5", 1, image_size=(16, 24))
+    export_lerobot(data, folder := f"{tmp_path}/exported")
+    (tmp_path / "exported/meta/canon_gym.json").unlink()
+    import_lerobot(folder, back := f"{tmp_path}/back.hdf5", "CanonLift-ID")
+    assert Dataset(back).about["image_size"] == [16, 24]
+    assert same(*(next(Dataset(path).read(KEYS[:2])) for path in (data, back)))
+
+
+def test_an_export_stops_at_the_first_image_that_the_disk_refuses(exported, tmp_path, monkeypatch, caplog):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("PIL.Image.Image.save", full)
+    with pytest.raises(WriteError, match="No space left"):
+        export_lerobot(exported[0].path, tmp_path / "out")
+    assert "Error writing" not in caplog.text and not any(tmp_path.iterdir())
 
 
 def test_a_policy_in_lerobot_learns_the_actions_without_noise(tmp_path):

@@ -28,7 +28,7 @@ def main():
     task, judge = options.task, vlm.open_model(options.model, torch.device("cpu"))
     print(machine(task))
     env, sam = TaskEnv(task), Tracker(ModelConfig("sam2", task.cameras, prompts="sim")).network((84, 84))
-    things = {f"the {task.target}": is_target, FINGERS["pick"]: is_robot}
+    things = {f"the {task.target_text}": is_target, FINGERS["pick"]: is_robot}
     counts = {words: Counter() for words in things}
     for seed, shifts in enumerate(list(task.presets.values()) * options.episodes):
         env.reset(seed=seed, options={"shifts": shifts})

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from canon_gym.envs.tasks import register_ids
+from canon_gym.tasks import register_built_in
 
 __version__ = "0.4.0"
 
@@ -23,4 +23,4 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(_LAZY[name]), name)
 
 
-register_ids()
+register_built_in()

@@ -14,7 +14,7 @@ from canon_gym.views import VIEWS, Palette
 
 IMAGE_SIZE = 84
 IMAGE_SIZES = (16, 2048)
-PROPRIO = ("state", "robomimic")
+PROPRIO = ("state", "robomimic", "joints", "env")
 
 ImageSize = int | tuple[int, int]
 """The side of a square image, or (height, width)."""

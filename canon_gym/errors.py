@@ -1,8 +1,10 @@
 """Errors whose message names the cause and the cure. The command line prints them without a traceback."""
 
 import importlib
+import sys
 from collections.abc import Collection
 from numbers import Integral
+from pathlib import Path
 from types import ModuleType
 
 
@@ -34,6 +36,21 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
     return int(value)
+
+
+def import_user_module(option: str, module: str) -> None:
+    """From the current folder too. That folder stays on the path, for what the module imports later."""
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    try:
+        importlib.import_module(module)
+    except CanonError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{option} {module} fails: {type(error).__name__}: {error}. It takes the name of a module, such as "
+            "my_tasks for my_tasks.py in this folder."
+        ) from error
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -93,11 +93,11 @@ class _Builder:
         def limited(env: gym.Env) -> gym.Env:
             return TimeLimit(OrderEnforcing(env), max_episode_steps)
 
-        if task.exclusive:
+        if task.adapter.exclusive:
             # This maker is sent to other processes, so it must not hold the perception models.
             makers = [lambda: limited(_shifted(new_env(), reads, shifts))] * num_envs
             return AsyncVectorEnv(makers, context="spawn", autoreset_mode=autoreset_mode)
-        return ThreadedVectorEnv([lambda: limited(self.shifted_env())] * num_envs, autoreset_mode, task.threads)
+        return ThreadedVectorEnv([lambda: limited(self.shifted_env())] * num_envs, autoreset_mode, task.adapter.threads)
 
     def batch(self, name: str, num_envs: int, max_episode_steps: int) -> VectorEnv:
         canonicalizer = self.canonicalizer()

@@ -28,9 +28,14 @@ class Label(IntEnum):
     ARM = 1
     GRIPPER = 2
     TARGET = 3
+    """What the robot moves."""
+    GOAL = 4
+    """Where that goes: a bin, a peg, a plate, a marker."""
+    OTHER = 5
+    """What else the policy must see: a tool, a lid, an obstacle."""
 
 
-TABLE = 4
+TABLE = 6
 
 PARTS: dict[str, tuple[int, ...]] = {
     "target": (Label.TARGET,),
@@ -42,7 +47,7 @@ PARTS: dict[str, tuple[int, ...]] = {
 
 def labels_of(parts: Array) -> Array:
     """Count the tabletop as background."""
-    return parts & 3
+    return parts * (parts != TABLE)
 
 
 def is_robot(labels: Array) -> Array:

@@ -2,6 +2,8 @@
 
 import random
 import sys
+import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -13,6 +15,7 @@ from canon_gym.errors import whole_number
 
 EVALUATION_SEEDS = 2**32
 """Evaluation uses seeds below this number; everything that is trained on lies at or above it."""
+_global_streams = threading.RLock()
 
 
 class Stream(IntEnum):
@@ -46,6 +49,19 @@ def global_streams_kept() -> Iterator[None]:
         np.random.set_state(numpy)  # noqa: NPY002
         for generator, state in generators:
             generator.set_state(state)
+
+
+@contextmanager
+def global_streams_seeded(seed: int, *key: int) -> Iterator[None]:
+    """Seed the global streams from an episode's seed, for one thread at a time, and put them back afterwards."""
+    with _global_streams, global_streams_kept():
+        seed_global_streams(zlib.crc32(repr((int(seed), *key)).encode()))
+        yield
+
+
+def short_seed(seed: int) -> int:
+    """An evaluation seed as it is. A training seed, too long for some libraries, as one from 2 ** 31 up."""
+    return seed if seed < EVALUATION_SEEDS else int(stream(seed, Stream.SCENE).integers(2**31, 2**32))
 
 
 def seed_global_streams(seed: int) -> None:

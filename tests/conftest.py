@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from canon_gym.envs.maniskill import vulkan
+from canon_gym.envs.tasks import BUILT_IN, TASKS
 from tests.support import ROOT
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -17,6 +18,14 @@ def vulkan_before_opengl():
     """In the other order, the two drivers cannot share a process."""
     if importlib.util.find_spec("mani_skill"):
         vulkan.driver()
+
+
+@pytest.fixture(autouse=True)
+def built_in_tasks_alone_afterwards():
+    yield
+    for name in TASKS.keys() - BUILT_IN:
+        for variant in TASKS.pop(name).presets:
+            del gym.registry[f"{name}-{variant}"]
 
 
 @pytest.fixture

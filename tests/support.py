@@ -14,6 +14,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "canon_gym.cli"]
+ROBOMIMIC_KEYS = {"robot0_eef_pos": 3, "robot0_eef_quat": 4, "robot0_gripper_qpos": 2}
 DEVELOPMENT_SEED = 10**6
 """Tests of skill use seeds from here on, away from those of the published tables."""
 
@@ -57,7 +58,7 @@ def stock_lift(ours=None, **keywords):
     with contained_robosuite() as robosuite:
         env = robosuite.make("Lift", **{"robots": "Panda", "hard_reset": False, "ignore_done": True, **keywords})
         if ours:
-            env.reset_from_xml_string(ours.episode_attributes()["model_file"])
+            env.reset_from_xml_string(ours.model_file())
             env.sim.set_state_from_flattened(ours.snapshot())
             env.sim.forward()
     return env

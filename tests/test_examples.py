@@ -7,8 +7,7 @@ import sys
 import pytest
 
 from canon_gym.envs.robosuite.control import read_control
-from canon_gym.envs.task_env import ROBOMIMIC_KEYS
-from tests.support import ROOT
+from tests.support import ROBOMIMIC_KEYS, ROOT
 
 CORE = {
     "quick_start": ("", "Success: True"),

@@ -1,16 +1,13 @@
 """What saves time or memory changes no result."""
 
-import copy
 import threading
 
-import mujoco
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
 from canon_gym import cores
-from canon_gym.envs.mujoco.copies import working_copy
 from canon_gym.perception.pixels import averaged, interpolated
 from canon_gym.rendering import renderer
 from tests.support import same
@@ -85,25 +82,6 @@ def test_resizing_by_rows_is_torchs_own(size):
     )
     maps = torch.rand(2, 3, 84, 84, generator=generator)
     torch.testing.assert_close(interpolated(maps, size), F.interpolate(maps, size, mode="bilinear"))
-
-
-def test_a_working_copy_moves_alike_and_keeps_its_edits_to_itself(make):
-    simulator = make(view="rgb").unwrapped.simulator
-    simulator.reset(0)
-    model = copy.copy(simulator.model)
-    model.vis.global_.bvactive, model.opt.disableflags = 1, 0
-    edited, other = working_copy(model), working_copy(model)
-    edited.tex_data[:] = edited.mesh_vert[:] = 0
-    for name in ("tex_data", "mesh_vert", "mesh_face", "bvh_aabb"):
-        assert np.array_equal(getattr(other, name), getattr(model, name)), name
-        assert np.array_equal(getattr(working_copy(model), name), getattr(model, name)), name
-    ends = []
-    for each in (model, other):
-        data = mujoco.MjData(each)
-        data.qpos = simulator.data.qpos
-        mujoco.mj_step(each, data, 300)
-        ends.append(data.qpos.copy())
-    assert np.array_equal(*ends)
 
 
 def test_a_frame_over_a_stored_backdrop_equals_one_drawn_whole(make):

@@ -94,7 +94,7 @@ def lift(scratch, quick):
 
 
 def tasks(scratch, quick):
-    distinct = {task.simulator: task for task in reversed(TASKS.values()) if task.in_robosuite}
+    distinct = {task.make: task for task in reversed(TASKS.values()) if task.simulator == "robosuite"}
     others = [task for task in TASKS.values() if task in distinct.values() and task.name != "CanonLift"]
     for task in others[-1:] if quick else others:
         episode = Episode(task)

@@ -41,7 +41,7 @@ def _steps(size, view, variants, count):
 
 def _loop(barrier, seconds, started):
     """The plain loop draws every step. A tuned one, which has a barrier, draws only what the policy reads."""
-    player, env, seen = Player(TASK), TaskEnv(TASK), {}
+    player, env, seen = Player(TASK), TaskEnv(TASK, channels=["image"]), {}
     simulator = env.simulator
     env.reset(seed=0, options={"shifts": TASK.presets["OOD1"]})
     start_up = time.time() - started

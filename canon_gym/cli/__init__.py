@@ -1,6 +1,5 @@
 """`canon-gym`: thin commands over the Python API. Each imports what it needs when it runs, so help is instant."""
 
-import importlib
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,7 @@ import typer
 
 from canon_gym import __version__
 from canon_gym.cli import data, evaluate, inspect, preview, reproduce, score, serve, train
-from canon_gym.errors import CanonError, InputError
+from canon_gym.errors import CanonError, import_user_module
 
 app = typer.Typer(
     help="Measure and cure the visual brittleness of robot policies.",
@@ -37,15 +36,7 @@ def _import_modules(
 ) -> None:
     sys.path.append(str(Path.cwd()))  # For these, and for a policy's module:factory.
     for module in modules or []:
-        try:
-            importlib.import_module(module)
-        except CanonError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"--import {module} fails: {type(error).__name__}: {error}. It takes the name of a module, such as "
-                "my_tasks for my_tasks.py in this folder."
-            ) from error
+        import_user_module("--import", module)
 
 
 app.command()(evaluate.demo)

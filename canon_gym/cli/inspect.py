@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from canon_gym.envs.tasks import TASKS
+from canon_gym.envs.tasks import BUILT_IN, TASKS
 
 _PROBE = """
 import sys
@@ -23,7 +23,7 @@ try:
     env.close()
 except CanonError as error:
     sys.exit(" ".join(str(error).split()))
-print(", ".join(f"{name} {version}" for name, version in task.versions().items() if name in task.packages))
+print(", ".join(f"{name} {version}" for name, version in task.versions().items() if name in task.adapter.packages))
 """
 
 
@@ -59,8 +59,10 @@ def doctor() -> None:
     print(f"{usable_cores()} cores, {gpu}")
     print("Trying each simulator. The first time, this compiles the renderer for half a minute.", flush=True)
     # One task per simulator and renderer, each in a process of its own, since a bad driver can crash one.
-    built_in = [task for task in TASKS.values() if not task.own]
-    checks = {(task.packages, renderer): task for task in reversed(built_in) for renderer in task.renderers}
+    built_in = [task for task in TASKS.values() if task.name in BUILT_IN]
+    checks = {
+        (task.adapter.packages, renderer): task for task in reversed(built_in) for renderer in task.adapter.renderers
+    }
     works = {}
     for (packages, renderer), task in sorted(checks.items(), key=lambda check: list(TASKS).index(check[1].name)):
         probe = subprocess.run([sys.executable, "-c", _PROBE, task.name, renderer], capture_output=True, text=True)

@@ -53,6 +53,7 @@ def collect(
     task, variants = lookup(env_id)
     if len(variants) > 1:
         raise InputError(f"Demonstrations come from one variant. For training, that is {task.env_id('ID')}.")
+    task.require_expert()
     whole_number("episodes", episodes, 1, MAX_EPISODES)
     if not 0 <= noise <= 1:
         raise InputError(f"noise must be from 0 to 1, not {noise}.")
@@ -69,7 +70,7 @@ def collect(
         origin = {"recording": recordings[index]} if stored else {}
         rng = stream(scene, Stream.EXPLORATION)
         deviation, steps = noise * rng.random(), []
-        limits = (-1, 1) if env.robosuite else (env.action_space.low, env.action_space.high)
+        limits = env.controllable.expert_bounds if env.controllable else (env.action_space.low, env.action_space.high)
         observation, _ = env.reset(seed=scene, options={"shifts": appearance, **origin})
         for _ in range(task.horizon):
             delta = env.expert_delta()

@@ -52,7 +52,7 @@ def convert(
         controller: The settings that the actions are meant for, where `data` records none or the wrong ones.
     """
     data = as_path(data)
-    origin = open_origin(data, controller)
+    origin = open_origin(data, env_id, controller)
     env_id = env_id or origin.env_id
     (task, variants), (recorded, _) = lookup(env_id), lookup(origin.env_id)
     if len(variants) > 1 or task.scene != recorded.scene:
@@ -97,8 +97,6 @@ def convert(
 
 
 def _redraw(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift, ...]) -> Demonstration:
-    simulator = env.robosuite
-    assert simulator is not None
     _check_arrays(env, stored)
     states, actions = stored.arrays["states"], stored.arrays["actions"]
     observation, _ = env.reset(
@@ -111,7 +109,7 @@ def _redraw(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift,
             successes.append(env.restore(state))
             observation = env.observation()
         steps.append(rows.row(env, observation))
-        fitting += simulator.controller.fits(action)
+        fitting += not env.controllable or env.controllable.fits(action)
     if fitting < len(actions) / 2:
         raise InputError(
             f"Its actions, such as {actions[0].round(2).tolist()}, do not fit its controller, "

@@ -13,7 +13,6 @@ from canon_gym.caches import cache_folder, is_writable
 from canon_gym.config import EnvConfig, image_shape
 from canon_gym.datasets import robomimic, rows
 from canon_gym.datasets.robomimic import Dataset, Demonstration
-from canon_gym.envs.phrase import PHRASE_MARK
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import CanonError, InputError, one_of, require
@@ -41,8 +40,7 @@ def export_lerobot(data: StrPath, out: StrPath, *, split: str | None = None) -> 
     keys |= {ACTION: "expert_actions", PLAYED: "actions"} if source.has("expert_actions") else {ACTION: "actions"}
     keys |= {theirs: ours for theirs, ours in _OUTCOMES.items() if source.has(ours)}
     with closing(TaskEnv(task, EnvConfig(controller=about.get("controller")))) as env:
-        robots = task.own["robots"] if task.own else [getattr(env.simulator, "robot", "Panda")]
-        robot, state = "+".join(robots).lower(), _state_names(env.simulator.state_size)
+        robot, state = "+".join(env.simulator.robots).lower(), state_names(env.simulator.proprio_shapes["state"][0])
         fps, size, action = env.simulator.control_rate, image_shape(about["image_size"]), env.action_space.shape
 
     def feature(key: str) -> dict[str, Any]:
@@ -111,7 +109,7 @@ def import_lerobot(
                 episode = source.meta.episodes[index]
                 steps = source[episode["dataset_from_index"] : episode["dataset_to_index"]]
                 arrays = {ours: np.stack([_array(step[key], key) for step in steps]) for ours, key in keys.items()}
-            words = {"instruction": episode["tasks"][0]} if lookup(about["env_id"])[0].target == PHRASE_MARK else {}
+            words = {"instruction": episode["tasks"][0]} if lookup(about["env_id"])[0].episode_target else {}
             yield Demonstration(arrays, words, record["names"][index] if named else None)
 
     robomimic.write(out, demonstrations(), env_args, about, record["splits"] if named else None)
@@ -135,8 +133,8 @@ def _describe(
         raise InputError(f"{STATE} of {folder} starts as {state.tolist()}, and ours is {', '.join(STATE_NAMES)}.")
     with closing(TaskEnv(task, EnvConfig(cameras=list(cameras), image_size=size, controller=controller))) as env:
         env.reset(seed=0)
-        rate, robosuite = env.simulator.control_rate, env.robosuite
-        fits = action.shape == env.action_space.shape and (not robosuite or robosuite.controller.fits(action))
+        rate, controllable = env.simulator.control_rate, env.controllable
+        fits = action.shape == env.action_space.shape and (not controllable or controllable.fits(action))
         if source.fps != rate or not fits:
             raise InputError(
                 f"{folder} has actions such as {action.tolist()} at {source.fps} Hz, which do not fit {env_id} at "
@@ -146,7 +144,7 @@ def _describe(
         return {"about": about | {"versions": {}}, "env_args": env.simulator.dataset_arguments()}
 
 
-def _state_names(size: int) -> list[str]:
+def state_names(size: int) -> list[str]:
     """A user's env may have several arms."""
     arms = size // len(STATE_NAMES)
     return [f"arm{arm}.{name}" if arms > 1 else name for arm in range(arms) for name in STATE_NAMES]

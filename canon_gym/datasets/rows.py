@@ -13,14 +13,14 @@ CHANNELS = ("image", "labels", "depth")
 
 
 def row(env: TaskEnv, observation: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    objects = env.robosuite.object_observation() if env.robosuite else {}
+    objects = env.restorable.object_observation() if env.restorable else {}
     return {f"obs/{key}": values for key, values in (observation | objects).items()}
 
 
 def attributes(env: TaskEnv) -> dict[str, str]:
     """Of the present episode."""
     words = {"instruction": env.instruction} if env.instruction != env.task.instruction else {}
-    return env.simulator.episode_attributes() | words
+    return ({"model_file": env.restorable.model_file()} if env.restorable else {}) | words
 
 
 def about(env: TaskEnv, env_id: str, shifts: Iterable[Shift]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def map_episodes(
     task: Task, make: Callable[[], TaskEnv], play: Callable[[TaskEnv, Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
     """Yield `play(env, item)` in order, with an env per thread and few results held at a time."""
-    if not task.threads:
+    if not task.adapter.threads:
         with closing(make()) as env:
             yield from (play(env, item) for item in items)
         return

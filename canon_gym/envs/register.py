@@ -1,109 +1,90 @@
-"""`register`: a user's own env as a task."""
+"""`register`: a spec becomes a task with ids."""
 
-import pkgutil
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
-from functools import partial
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import fields, replace
 from typing import Any
 
-from canon_gym.envs.own import Given
-from canon_gym.envs.task import Task
-from canon_gym.envs.tasks import TASKS, add_task
-from canon_gym.errors import InputError, one_of, whole_number
-from canon_gym.ood_variants import Shift, as_shifts
-from canon_gym.ood_variants.presets import CUBE_COLOURS, TABLE_COLOURS, VARIANTS
-from canon_gym.ood_variants.presets import presets as crossed
+from canon_gym.config import EnvConfig
+from canon_gym.envs.simulator import Inspectable, Simulator
+from canon_gym.envs.task import Function, Task
+from canon_gym.envs.task_env import build_simulator, init_hash
+from canon_gym.envs.tasks import BUILT_IN, add_task
+from canon_gym.errors import InputError, one_of
+from canon_gym.seeding import training_seed
 
-_SIMULATORS = {
-    "robosuite": "canon_gym.envs.robosuite.own:OwnRobosuite",
-    "maniskill": "canon_gym.envs.maniskill.own:OwnManiSkill",
-}
-_SHORTEST_PRACTICE, _LONGEST_AIMLESS = 40, 120
+_SHORTEST_PRACTICE, _LONGEST_RANDOM_PRACTICE = 40, 120
+_KEYWORDS = [field.name for field in fields(Task) if field.kw_only]
+_REQUIRED = ("simulator", "target", "instruction")
 
 
-def register(
-    name: str,
-    make: Callable[[], Any],
-    *,
-    simulator: str,
-    target: str | Sequence[str],
-    table: str | Sequence[str],
-    instruction: str,
-    cameras: str | Sequence[str] | None = None,
-    horizon: int | None = None,
-    presets: Mapping[str, Shift | Iterable[Shift]] | None = None,
-    expert: Callable[[Any], Any] | None = None,
-    target_text: str | None = None,
-) -> Task:
-    """Make your env the task `name`, with the ids `<name>-ID` and `-OOD1` to `-OOD3`. It is built once, to check it.
+def register(name: str, make: Function, *, lazy: bool = False, **spec: Any) -> Task:
+    """Make an env the task `name`, with the ids `<name>-ID` and `-OOD1` to `-OOD3`.
 
     Args:
         make: Builds the env, without arguments. Other processes call it too.
-        simulator: "robosuite" or "maniskill".
-        target, table: Names of robosuite's objects, bodies or geoms, or of ManiSkill's actors, articulations or links.
-        cameras: By default the env's own. Distractors stand in view of the first.
-        horizon: The time limit in steps, by default the env's own.
-        presets: The shifts of "OOD1", "OOD2" and "OOD3". By default, CanonLift's colours of target and table.
-        expert: A function from the env to an action, for `collect` and the policy "expert".
-        target_text: What to call the target, for a model that finds things by name. By default, `target`.
+        lazy: Do not build the env now, to check the spec and complete it. It must then give `cameras` and `horizon`.
+        spec: The fields of `Task`, such as `simulator`, `target`, `goal`, `others`, `table` and `instruction`.
     """
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
-        raise InputError(f'A task\'s name is letters, digits and "_", such as "MyStack"; not {name!r}.')
-    if name in TASKS and not TASKS[name].own:
+    for keyword in spec:
+        one_of("keyword of register", keyword, _KEYWORDS)
+    if missing := [
+        keyword for keyword in (*_REQUIRED, *(("cameras", "horizon") if lazy else ())) if keyword not in spec
+    ]:
+        raise InputError(f"register needs {' and '.join(missing)}{' for a lazy task' if lazy else ''}.")
+    task = Task(name, make, **spec)
+    if name in BUILT_IN:
         raise InputError(f"{name} is a built-in task. Choose another name.")
-    if not callable(make):
-        raise InputError(f"make must be a function that builds the env, such as `lambda: ...`; not {make!r}.")
-    if expert is not None and not callable(expert):
-        raise InputError(f"expert must be a function from the env to an action, not {expert!r}.")
-    if not isinstance(instruction, str) or not instruction.strip():
-        raise InputError(f'instruction must be the task in words, such as "open the door"; not {instruction!r}.')
-    appearances, chosen = _presets(presets), None if cameras is None else _names("cameras", cameras)
-    given = Given(name, make, _names("target", target), _names("table", table), chosen, expert)
-    if horizon is not None:
-        whole_number("horizon", horizon, 1, 10**6)
-    kind = pkgutil.resolve_name(_SIMULATORS[one_of("simulator", simulator, _SIMULATORS)])
-    with closing(kind(given, kind.renderers[0])) as built:
-        found = built.survey()
-    if (horizon := horizon or found.horizon) is None:
-        raise InputError(f"The env of {name} has no time limit of its own. Give a horizon, in steps.")
-    practice = horizon * 2 // 5 if expert else min(horizon * 2 // 5, _LONGEST_AIMLESS)
-    task = Task(
-        name,
-        scene=f"own-{name}",
-        simulator=partial(kind, given),
-        presets=appearances,
-        instruction=instruction,
-        target=target_text or " and ".join(given.target),
-        horizon=horizon,
-        cameras=found.cameras,
-        renderers=kind.renderers,
-        packages=kind.packages,
-        threads=False,  # The env may draw from the global streams.
-        practice=max(practice, _SHORTEST_PRACTICE),
-        lacks=found.lacks,
-        carried=found.carried,
-        has_expert=expert is not None,
-        own={"target": list(given.target), "table": list(given.table), **found.settings},
-    )
-    task.check([shift for shifts in appearances.values() for shift in shifts], task.cameras)
+    if not lazy:
+        task = _completed(task)
+    task.check([shift for shifts in task.presets.values() for shift in shifts], task.cameras)
     add_task(task)
     return task
 
 
-def _names(what: str, value: Any) -> tuple[str, ...]:
-    names = (value,) if isinstance(value, str) else tuple(value) if isinstance(value, Sequence) else ()
-    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise InputError(f"{what} must be a name, or a list of different names; not {value!r}.")
-    return names
-
-
-def _presets(chosen: Any) -> dict[str, tuple[Shift, ...]]:
-    if chosen is None:
-        return crossed(CUBE_COLOURS, TABLE_COLOURS)
-    appearances = (
-        {variant: as_shifts(shifts) for variant, shifts in chosen.items()} if isinstance(chosen, Mapping) else {}
+def _completed(task: Task) -> Task:
+    with _built(task) as simulator:
+        if not isinstance(simulator, Inspectable):
+            raise InputError(f"A task on {task.simulator} must be registered with lazy=True.")
+        found = simulator.inspect()
+        _check_repeatable(task, simulator)
+    if (horizon := task.horizon or found.horizon) is None:
+        raise InputError(f"The env of {task.name} has no time limit of its own. Give a horizon, in steps.")
+    practice = horizon * 2 // 5 if task.expert else min(horizon * 2 // 5, _LONGEST_RANDOM_PRACTICE)
+    return replace(
+        task,
+        cameras=found.cameras,
+        horizon=horizon,
+        controller=found.controller,
+        practice=task.practice or max(practice, _SHORTEST_PRACTICE),
+        carried=found.carried,
+        unsupported=tuple(dict.fromkeys([*task.unsupported, *found.unsupported])),
+        env_info={**{role: list(names) for role, names in _named(task)}, **found.env_info, **(task.env_info or {})},
     )
-    if appearances.keys() != set(VARIANTS[1:]) or not all(appearances.values()):
-        raise InputError(f"presets must be a dict that gives shifts to each of OOD1, OOD2 and OOD3; not {chosen!r}.")
-    return {variant: appearances.get(variant, ()) for variant in VARIANTS}
+
+
+def _named(task: Task) -> Iterator[tuple[str, tuple[str, ...]]]:
+    return ((role, names) for role in ("target", "table", "goal", "others", "twins") if (names := getattr(task, role)))
+
+
+@contextmanager
+def _built(task: Task) -> Iterator[Simulator]:
+    with closing(build_simulator(task, task.resolve(EnvConfig()))) as simulator:
+        yield simulator
+
+
+def _check_repeatable(task: Task, simulator: Simulator) -> None:
+    """Paired statistics need the same scene from the same seed, in another env and after another episode."""
+
+    def start(each: Simulator, episode: int) -> str:
+        each.reset(training_seed(0, episode))
+        return init_hash(each)
+
+    start(simulator, 1)
+    with _built(task) as other:
+        if start(simulator, 0) != start(other, 0):
+            raise InputError(
+                f"One seed gives {task.name} different scenes. Its env has randomness that no seed reaches, such as a "
+                "np.random.default_rng() made during a reset, or keeps something from the episode before. Draw from "
+                "the env's own generator, or from np.random."
+            )

@@ -4,7 +4,7 @@ import hashlib
 import pkgutil
 import string
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
@@ -12,26 +12,35 @@ from gymnasium import spaces
 
 from canon_gym.config import EnvConfig, ImageSize
 from canon_gym.envs.phrase import PHRASE
-from canon_gym.envs.robosuite.control import read_control
-from canon_gym.envs.simulator import Naming, Replaying, Robosuite, Simulator
-from canon_gym.envs.task import Task
+from canon_gym.envs.simulator import Controllable, Naming, Replaying, Restorable, Simulator
+from canon_gym.envs.task import TARGET_MARK, Task
 from canon_gym.errors import InputError, one_of
-from canon_gym.frames import Frame, Label, to_observation
+from canon_gym.frames import Frame, to_observation
 from canon_gym.ood_variants import apply_shifts, as_shifts
 from canon_gym.seeding import EVALUATION_SEEDS
 
 RENDER_SIZE = 256
 RESET_OPTIONS = ("shifts", "recording", "stored")
-ROBOMIMIC_KEYS = {"robot0_eef_pos": 3, "robot0_eef_quat": 4, "robot0_gripper_qpos": 2}
-"""What robomimic's policies read of the robot, and the sizes."""
+_BOUNDED = ("state", "eef_pos", "eef_quat", "gripper_qpos")
+"""The entries whose values are within 10 metres or radians."""
+
+
+def build_simulator(task: Task, config: EnvConfig) -> Simulator:
+    return pkgutil.resolve_name(task.adapter.simulator)(task, config)
+
+
+def init_hash(simulator: Simulator) -> str:
+    """Of the physical state, in single precision, so that the last bit of a sine does not tell two machines apart."""
+    initial = np.concatenate([simulator.snapshot(), simulator.layout()])
+    return hashlib.sha256(initial.astype("<f4").tobytes()).hexdigest()[:16]
 
 
 class TaskEnv(gym.Env[Any, np.ndarray]):
-    """Observations hold `state`, and `<camera>_<channel>` for each of `channels` (see `frames.Frame`).
+    """Observations hold the proprioception, and `<camera>_<channel>` for each of `channels` (see `frames.Frame`).
 
-    With no channels nothing is drawn until `capture` is called. `reset` takes this episode's shifts as
+    With no channels nothing is rendered until `capture` is called. `reset` takes this episode's shifts as
     `options={"shifts": [...]}`, and a stored demonstration to start from as `options["recording"]` (see
-    `Replaying`) or `options["stored"]` (the arguments of `Robosuite.load`).
+    `Replaying`) or `options["stored"]` (the arguments of `Restorable.load`).
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
@@ -39,37 +48,40 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
     def __init__(
         self, task: Task, config: EnvConfig | None = None, channels: Sequence[str] = (), render_mode: str | None = None
     ) -> None:
-        self.task, self.instruction, self._phrase = task, task.instruction, task.target
+        self.task, self.instruction, self.target_text = task, task.instruction, task.target_text
         self.config = config = task.resolve((config or EnvConfig()).for_simulator())
         self.cameras: tuple[str, ...] = config.cameras
         self.render_mode = render_mode and one_of("render_mode", render_mode, self.metadata["render_modes"])
-        build = pkgutil.resolve_name(task.simulator) if isinstance(task.simulator, str) else task.simulator
-        self.simulator: Simulator = build(config.renderer)
-        self.robosuite = self.simulator if isinstance(self.simulator, Robosuite) else None
-        self._robot_keys = ROBOMIMIC_KEYS if "robomimic" in config.proprio else {}
-        if self.robosuite and self.config.controller:
-            self.robosuite.configure(read_control(config.controller))
+        self.simulator = simulator = build_simulator(task, config)
+        self.controllable = simulator if isinstance(simulator, Controllable) else None
+        self.restorable = simulator if isinstance(simulator, Restorable) else None
+        self._naming = simulator if task.episode_target and isinstance(simulator, Naming) else None
         for camera in self.cameras:
-            one_of("camera", camera, self.simulator.cameras)
-        self.metadata = {**self.metadata, "render_fps": self.simulator.control_rate}
-        self.action_space: spaces.Box = self.simulator.action_space
+            one_of("camera", camera, simulator.cameras)
+        self.metadata = {**self.metadata, "render_fps": simulator.control_rate}
+        self.action_space: spaces.Box = simulator.action_space
         self._steps = 0
         self.observe(channels)
+
+    def __reduce__(self) -> NoReturn:
+        """A copy would share or lose the simulator's own memory."""
+        raise TypeError("A canon_gym env cannot be copied or pickled. Make another with gym.make(env.spec).")
 
     def observe(self, channels: Sequence[str]) -> None:
         """Choose the channels that observations hold, before any wrapper reads the space."""
         self.channels, shape, largest = tuple(channels), self.config.image_shape, float(np.finfo(np.float32).max)
         boxes = {
             "image": lambda: spaces.Box(0, 255, (*shape, 3), np.uint8),
-            "labels": lambda: spaces.Box(0, int(max(Label)), shape, np.uint8),
+            "labels": lambda: spaces.Box(0, int(max(self.task.roles)), shape, np.uint8),
             "depth": lambda: spaces.Box(0, largest, shape, np.float32),
             PHRASE: lambda: spaces.Text(200, charset=string.printable),
         }
         entries: dict[str, Any] = {
             f"{camera}_{channel}": boxes[channel]() for camera in self.cameras for channel in channels
         }
-        entries["state"] = spaces.Box(-10, 10, (self.simulator.state_size,), np.float32)
-        entries |= {key: spaces.Box(-10, 10, (length,), np.float32) for key, length in self._robot_keys.items()}
+        for key, size in self.simulator.proprio_shapes.items():
+            bound = 10 if key.endswith(_BOUNDED) else largest
+            entries[key] = spaces.Box(-bound, bound, size, np.float32)
         self.observation_space = spaces.Dict(entries)
 
     def reset(
@@ -83,19 +95,17 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         self.task.check(shifts := as_shifts(options.get("shifts")), self.cameras)
         if "recording" in options:
             self.replaying().reset_to(options["recording"])
-        elif "stored" in options and self.robosuite:
-            self.robosuite.load(*options["stored"])
+        elif "stored" in options:
+            self._restoring().load(*options["stored"])
         else:
             self.simulator.reset(seed)
         apply_shifts(shifts, self.simulator.scene, seed)
         self._steps, words = 0, {}
-        if isinstance(self.simulator, Naming):
-            self.instruction, self._phrase = self.simulator.instruction, self.simulator.phrase
+        if self._naming:
+            self.target_text = str(self._naming.episode_target)
+            self.instruction = self.task.instruction.replace(TARGET_MARK, self.target_text)
             words = {"instruction": self.instruction}
-        initial = np.concatenate([self.simulator.snapshot(), self.simulator.layout()])
-        # Single precision, so that the last bit of a sine does not tell two machines apart.
-        digest = hashlib.sha256(initial.astype("<f4").tobytes()).hexdigest()[:16]
-        return self.observation(), {"is_success": False, "init_hash": digest, **words}
+        return self.observation(), {"is_success": False, "init_hash": init_hash(self.simulator), **words}
 
     def step(self, action: np.ndarray) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
         success = self.simulator.step(checked_action(action, self.action_space))
@@ -105,10 +115,14 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         return self.observation(), reward, success, False, {"is_success": success}
 
     def restore(self, state: np.ndarray) -> bool:
-        """Like `step`, into a stored state (see `Robosuite.restore`)."""
-        assert self.robosuite is not None
+        """Like `step`, into a stored state (see `Restorable.restore`)."""
         self._steps += 1
-        return self.robosuite.restore(state)
+        return self._restoring().restore(state)
+
+    def _restoring(self) -> Restorable:
+        if self.restorable is None:
+            raise InputError(f"{self.task.name} cannot start from a stored state. Reset it with a seed.")
+        return self.restorable
 
     def capture(self, channels: Collection[str], cameras: Sequence[str] = (), size: ImageSize | None = None) -> Frame:
         """Draw these channels now, each (cameras, H, W, ...). The cameras and the size are by default the env's."""
@@ -116,7 +130,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         shape = self.config.image_shape if size is None else (size, size) if isinstance(size, int) else size
         frame = self.simulator.capture(cameras, shape, drawn) if drawn else {}
         if PHRASE in channels:
-            frame[PHRASE] = np.full(len(cameras), self._phrase)
+            frame[PHRASE] = np.full(len(cameras), self.target_text)
         if "image" in frame and (appearance := self.simulator.scene.appearance).filters:
             frame["image"] = appearance.filtered(frame["image"], cameras, self._steps)
         return frame
@@ -130,12 +144,12 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         return self.from_delta(self.simulator.expert()).astype(np.float32)
 
     def expert_delta(self) -> np.ndarray:
-        """The expert's action as a delta from -1 to 1, whatever the controller. Add noise to this one."""
+        """The expert's action before `controller=` applies: on the built-in tasks a delta. Add noise to this one."""
         return self.simulator.expert().astype(np.float32)
 
     def from_delta(self, delta: np.ndarray) -> np.ndarray:
-        """The action that does, from the present state, what `delta` would under the simulator's default controller."""
-        return self.robosuite.controller.from_default(delta) if self.robosuite and self.config.controller else delta
+        """The action that does, from the present state, what this one would as an `expert_delta`."""
+        return self.controllable.from_expert(delta) if self.controllable else delta
 
     def render(self) -> Any:
         """The cameras' raw images, side by side."""
@@ -152,14 +166,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
 
     def observation(self) -> dict[str, np.ndarray]:
         """What `reset` or `step` would return in the simulator's present state."""
-        state = self.simulator.state()
-        observation = {**to_observation(self.capture(self.channels), self.cameras), "state": state}
-        if self._robot_keys:
-            # The other simulators give the opening alone, which the fingers then share.
-            fingers = self.robosuite.fingers() if self.robosuite else state[7] * np.array([0.5, -0.5])
-            parts = (state[:3], state[3:7], fingers)
-            observation |= {key: part.astype(np.float32) for key, part in zip(self._robot_keys, parts, strict=True)}
-        return observation
+        return to_observation(self.capture(self.channels), self.cameras) | self.simulator.proprioception()
 
 
 def checked_action(action: Any, space: gym.Space) -> np.ndarray:

@@ -1,15 +1,14 @@
-"""The table of tasks, and the ids made from it. No simulator is imported here."""
+"""The table of tasks, and the ids made from it. `canon_gym.tasks` enters the built-in ones."""
 
 import gymnasium as gym
 
-from canon_gym.envs.maniskill import tasks as maniskill
-from canon_gym.envs.rlbench import tasks as rlbench
-from canon_gym.envs.robosuite import tasks as robosuite
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
 from canon_gym.ood_variants.presets import VARIANTS
 
-TASKS = {task.name: task for task in (*robosuite.TASKS, *maniskill.TASKS, *rlbench.TASKS)}
+TASKS: dict[str, Task] = {}
+BUILT_IN: set[str] = set()
+"""The names that every process knows once it has imported canon_gym."""
 LEROBOT_ID = "canon_gym/LeRobot"
 """LeRobot's worker processes import the package named before the slash, and then make this id."""
 
@@ -31,10 +30,9 @@ def first_of_scene(task: Task) -> Task:
     return next(each for each in TASKS.values() if each.scene == task.scene)
 
 
-def register_ids() -> None:
-    gym.register(LEROBOT_ID, entry_point="canon_gym.lerobot_env.env:make_env", order_enforce=False)
-    for task in list(TASKS.values()):
-        add_task(task)
+def portable(task: Task) -> Task | str:
+    """What stands for a task in another process, whose table may lack it."""
+    return task.name if task.name in BUILT_IN else task
 
 
 def add_task(task: Task) -> None:
@@ -47,6 +45,5 @@ def add_task(task: Task) -> None:
             entry_point="canon_gym.factory:make_env",
             vector_entry_point="canon_gym.factory:make_vector_env",
             max_episode_steps=task.horizon,
-            # A spec may travel to a process whose table lacks the user's task.
-            kwargs={"task": task if task.own else task.name, "variant": variant},
+            kwargs={"task": portable(task), "variant": variant},
         )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from canon_gym.envs.task import Task
-from canon_gym.envs.tasks import add_task
+from canon_gym.envs.tasks import BUILT_IN, add_task
 from canon_gym.errors import CanonError, InputError, SetupError, require
 from canon_gym.evaluation.plan import Episode, Plan, Request
 from canon_gym.evaluation.rollout import ATTEMPTS, Outcome, Rollouts
@@ -72,7 +72,7 @@ def roll_out_on_ray(
         # Ray would replay a lost generator and skip by position, but episodes end in no fixed order.
         remote = ray.remote(num_cpus=shares.cpus, num_gpus=shares.gpus, max_retries=0)(_roll_out_share)
         request, setup = replace(plan.request, device="cuda" if shares.gpus else "cpu"), plan.describe()
-        own = [task for task in plan.tasks.values() if task.own]
+        own = [task for task in plan.tasks.values() if task.name not in BUILT_IN]
 
         def submit(share: Sequence[Episode], attempt: int) -> None:
             running[remote.remote(request, own, setup, list(share), slots, shares.cpus)] = dict.fromkeys(share), attempt

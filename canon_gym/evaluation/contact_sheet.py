@@ -60,7 +60,7 @@ def factor_sheet(env: TaskEnv, seed: int = 0) -> Image.Image:
     blocks |= {
         f"{name}: {', '.join(f'{severity:g}' for severity in _SEVERITIES)}": [(kind(s),) for s in _SEVERITIES]
         for name, kind in FACTORS.items()
-        if name not in env.task.lacks
+        if name not in env.task.unsupported
     }
     actions, raw = _approach(env, seed), Canonicalizer("rgb", cameras=env.cameras[:1])
     rows, columns = env.config.image_shape

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from canon_gym.config import POLICY_KEYWORDS, EnvConfig
-from canon_gym.envs.own import no_expert
 from canon_gym.envs.task import Task
-from canon_gym.envs.tasks import lookup
+from canon_gym.envs.tasks import BUILT_IN, lookup
 from canon_gym.errors import InputError, whole_number
 from canon_gym.evaluation.inputs import configs_for
 from canon_gym.ood_variants import Shift, as_shifts, describe, with_scans
@@ -71,7 +70,7 @@ class PolicyConfig:
     @property
     def identified(self) -> bool:
         """Whether `describe` identifies the policy. If not, it is the user's code, and only its actions can."""
-        return not self.task.own if isinstance(self.policy, Expert) else "fingerprint" in self.policy.about
+        return self.task.name in BUILT_IN if isinstance(self.policy, Expert) else "fingerprint" in self.policy.about
 
     @property
     def may_carry_state(self) -> bool:
@@ -96,7 +95,7 @@ class PolicyConfig:
             key: keywords[key] for key in POLICY_KEYWORDS if key not in _PERCEPTION and keywords[key] != default[key]
         }
         rest |= {"observed_frames": self.policy.observed_frames} if self.policy.observed_frames > 1 else {}
-        rest |= {"env": self.task.own} if self.task.own else {}
+        rest |= {"env": self.task.env_info} if self.task.env_info else {}
         return {**self.policy.about, **seen, **rest, "versions": self.task.versions()}
 
 
@@ -130,8 +129,8 @@ class Plan:
         for task in self.tasks.values():
             policies = {name: self._policy(name, task) for name in request.policies}
             for name, env in configs_for(task, policies, request.inputs).items():
-                if isinstance(policies[name], Expert) and not task.has_expert:
-                    raise no_expert(task.name)
+                if isinstance(policies[name], Expert):
+                    task.require_expert()
                 canonicalizer = Canonicalizer.from_config(env, task, request.device)
                 self.policy_configs[task.name, name] = PolicyConfig(task, policies[name], canonicalizer, env)
                 self._check_variants(task, env)

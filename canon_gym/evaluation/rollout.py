@@ -113,7 +113,7 @@ class Rollouts:
     """Which episode is in which slot. Of the policies without `parallel_episodes`, one episode runs at a time."""
 
     def __init__(self, plan: Plan, slots: int, cores: int) -> None:
-        processes = slots if any(task.exclusive for task in plan.tasks.values()) else min(slots, cores)
+        processes = slots if any(task.adapter.exclusive for task in plan.tasks.values()) else min(slots, cores)
         self._plan, self._slots, self._spare_cores = plan, slots, cores - processes
         self.workers = Workers(processes, slots, plan.request.timeout)
         self._waiting: deque[Episode] = deque()

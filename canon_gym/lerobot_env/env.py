@@ -1,8 +1,13 @@
 """An env whose observations have the names that LeRobot maps to its features. LeRobot is not imported here."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+
+from canon_gym.envs.task import Task
+from canon_gym.envs.tasks import add_task
+from canon_gym.errors import InputError
 
 
 class _ForLeRobot(gym.ObservationWrapper):
@@ -11,6 +16,10 @@ class _ForLeRobot(gym.ObservationWrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self._cameras = env.get_wrapper_attr("cameras")
+        if others := sorted(set(env.observation_space) - {"state", *(f"{camera}_image" for camera in self._cameras)}):  # type: ignore[call-overload]
+            raise InputError(
+                f"LeRobot's policies get images and `state` alone, and this env gives {others}. Use `canon-gym eval`."
+            )
         spaces = self.observation(env.observation_space)
         self.observation_space = gym.spaces.Dict(spaces | {"pixels": gym.spaces.Dict(spaces["pixels"])})
 
@@ -24,6 +33,11 @@ class _ForLeRobot(gym.ObservationWrapper):
         return self.get_wrapper_attr("instruction")
 
 
-def make_env(env_id: str, keywords: dict[str, Any]) -> gym.Env:
-    """The keywords come as one, or LeRobot's own `gym.make` would keep `max_episode_steps` for itself."""
+def make_env(env_id: str, keywords: dict[str, Any], task: Callable[[], Task] | None = None) -> gym.Env:
+    """The keywords come as one, or LeRobot's own `gym.make` would keep `max_episode_steps` for itself.
+
+    `task` returns one that this process may not have registered.
+    """
+    if task:
+        add_task(task())
     return _ForLeRobot(gym.make(env_id, **keywords))

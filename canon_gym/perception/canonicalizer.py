@@ -99,10 +99,10 @@ class Canonicalizer:
         if any(PHRASE_MARK in str(source.prompts) for source in self._sources.values()):
             if task is None:
                 raise InputError(f"{PHRASE_MARK} stands for a task's own words. Name a task, or write the words out.")
-            if task.target == PHRASE_MARK:
+            if task.target_text == PHRASE_MARK:
                 self.reads += (PHRASE,)
             else:
-                self._phrase = task.target
+                self._phrase = task.target_text
         self.tracks = any(source.tracks for source in self._sources.values())
         self.large = any(source.large for source in self._sources.values())
         self.predicts_masks = "labels" in self._sources

@@ -32,7 +32,7 @@ def gather(
     The share `clutter` of them has distractors, if the simulator can show any.
     """
 
-    if task.own and Distractors.name in task.lacks:  # Its table has no top to stand them on.
+    if Distractors.name in task.unsupported:
         clutter = 0
 
     def make() -> TaskEnv:

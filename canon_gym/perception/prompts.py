@@ -69,7 +69,7 @@ def spelt_out(prompts: Any, task: Task | None, gripper: Any, phrase: Any = PHRAS
     if prompts is None:
         if task is None:
             raise InputError('Say what to look for, as in prompts="red cube", or name a task, which has its own text.')
-        return {"gripper": gripper, "target": phrase if task.target == PHRASE_MARK else task.target}
+        return {"gripper": gripper, "target": phrase if task.target_text == PHRASE_MARK else task.target_text}
     return {"gripper": gripper, "target": prompts} if isinstance(prompts, str) else prompts
 
 

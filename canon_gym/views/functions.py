@@ -46,7 +46,7 @@ def rgb(image: Array) -> Array:
 def l0(labels: Array, palette: Palette = PAPER_PALETTE) -> Array:
     """Eq. 3: one flat colour each for the background, the robot and the target."""
     xp = array_namespace(labels)
-    rows = [palette.background, palette.robot, palette.robot, palette.target]
+    rows = [palette.background, palette.robot, palette.robot, palette.target, (0, 255, 0), (255, 255, 0)]
     colours = xp.asarray(rows, dtype=xp.uint8, device=device(labels))
     flat = xp.astype(xp.reshape(labels, (-1,)), xp.int64)
     return xp.reshape(xp.take(colours, flat, axis=0), (*labels.shape, 3))

@@ -15,11 +15,11 @@ from canon_gym.datasets.collect import collect
 from canon_gym.datasets.convert import convert
 from canon_gym.datasets.robomimic import Dataset, Demonstration
 from canon_gym.envs.robosuite.library import contained_robosuite
-from canon_gym.envs.task_env import ROBOMIMIC_KEYS, TaskEnv
+from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
 from canon_gym.ood_variants import Clutter
-from tests.support import cli, lines_of, recorded_by_1_4, same, stock_lift
+from tests.support import ROBOMIMIC_KEYS, cli, lines_of, recorded_by_1_4, same, stock_lift
 
 SMALL = {"image_size": 16, "cameras": ["agentview"]}
 

@@ -1,4 +1,4 @@
-"""What every task promises. A new task is covered by being in the table."""
+"""What every task promises. A new one is covered by being in the table, and so are some registered envs."""
 
 import importlib.util
 import random
@@ -15,17 +15,18 @@ from canon_gym.ood_variants import Recolor
 from canon_gym.policies.load import bundled_policies, load_policy
 from canon_gym.views import VIEWS
 from tests.support import DEVELOPMENT_SEED, expert_episode, same
+from tests.tasks.registered import REGISTERED, registered
 
-SIMULATORS = {(task.scene, task.simulator): task for task in reversed(TASKS.values())}
+SCENES = {(task.scene, task.make): task.name for task in reversed(TASKS.values())}
 
 
-@pytest.fixture(params=list(SIMULATORS.values())[::-1], ids=lambda task: task.name)
+@pytest.fixture(params=[*list(SCENES.values())[::-1], *REGISTERED])
 def task(request):
-    task = request.param
-    if "rlbench" in task.packages and not importlib.util.find_spec("rlbench"):
+    task = registered(request.param) if request.param in REGISTERED else TASKS[request.param]
+    if "rlbench" in task.adapter.packages and not importlib.util.find_spec("rlbench"):
         request.getfixturevalue("fake_rlbench")
-    if not importlib.util.find_spec(task.packages[0]):
-        pytest.skip(f"{task.packages[0]} is not installed")
+    if not importlib.util.find_spec(task.adapter.packages[0]):
+        pytest.skip(f"{task.adapter.packages[0]} is not installed")
     return task
 
 
@@ -36,7 +37,7 @@ def env(task, make):
 
 @pytest.mark.filterwarnings("ignore:.*is different from the unwrapped version")
 def test_gymnasium_accepts_it(task, make):
-    check_env(make(task.env_id("OOD1"), view="l1", masks="sim", depth="sim"), skip_render_check=task.exclusive)
+    check_env(make(task.env_id("OOD1"), view="l1", masks="sim", depth="sim"), skip_render_check=task.adapter.exclusive)
 
 
 def test_every_view_fits_its_space(task, make):
@@ -158,4 +159,4 @@ def test_it_has_an_instruction_and_policies(task):
         assert len(budgets) == 1, "baselines get the same data and budget"
         assert next(iter(budgets))[0] == "-ID"
     else:
-        assert task.exclusive
+        assert task.adapter.exclusive or task.name in REGISTERED

@@ -82,7 +82,7 @@ def test_the_lid_rests_until_touched_and_stages_come_in_order(env):
 @pytest.mark.parametrize("share", [0, 0.5, 0.98])
 def test_gravity_moves_no_lid(env, share):
     env.reset(seed=SEED)
-    chore = env.simulator.chore
+    chore = env.simulator.env.chore
     env.simulator.data.joint(HINGE).qpos = left_at = chore.start + share * (chore.goal - chore.start)
     assert not any(env.step(np.zeros(7))[2] for _ in range(40))
     assert angle(env) == pytest.approx(left_at, abs=1e-4)
@@ -109,7 +109,10 @@ def test_scenes_fill_rlbenchs_yaw_range_and_start_untouched_and_whole_in_view(en
         target = is_target(simulator.capture(["agentview"], (84, 84), ["labels"])["labels"][0])
         assert target[1:-1, 1:-1].sum() == target.sum() > 400
     x, y, _, real, _, _, imaginary = np.transpose(poses)
-    yaws, limit = np.degrees(2 * np.arctan2(imaginary, real) - simulator.chore.facing), RLBENCH[env.task.name]["yaw"]
+    yaws, limit = (
+        np.degrees(2 * np.arctan2(imaginary, real) - simulator.env.chore.facing),
+        RLBENCH[env.task.name]["yaw"],
+    )
     assert -limit <= yaws.min() < -0.9 * limit and 0.9 * limit < yaws.max() <= limit
     assert np.ptp(x) > 0.09 and np.ptp(y) > 0.22
 

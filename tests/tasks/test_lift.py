@@ -1,21 +1,22 @@
 """Our Lift against robosuite's own."""
 
-import mujoco
 import numpy as np
 import pytest
 from scipy import stats
 
-from canon_gym.envs.robosuite.lift import Lift
 from canon_gym.envs.simulator import Stage
+from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
+from tests.envs.robosuite.stock import copy_state, needs_1_5
 from tests.support import stock_lift
 
+PHYSICAL = ("qpos", "body_", "jnt_", "dof_", "geom_", "site_", "cam_", "light_", "actuator_")
 NO_CAMERAS = {"use_camera_obs": False, "has_offscreen_renderer": False}
 
 
 @pytest.fixture(scope="module")
 def pair():
-    ours = Lift("fast")
+    ours = TaskEnv(TASKS["CanonLift"]).simulator
     ours.reset(99)  # An earlier cube, whose size must leave no trace.
     ours.reset(0)
     return ours, stock_lift(ours, **NO_CAMERAS)
@@ -25,13 +26,18 @@ def test_a_resized_cube_equals_a_recompiled_one(pair):
     ours, stock = pair
     compiled = stock.sim.model._model
     for name in dir(compiled):
-        # robosuite hides sites in place, and a compiled model keeps the paths of its assets.
-        if isinstance(values := getattr(compiled, name), np.ndarray) and name not in ("site_rgba", "_sizes"):
+        # robosuite hides sites in place. Ours is a light model, whose assets have their own test.
+        if name.startswith(PHYSICAL) and name not in ("site_rgba", "dof_length"):
+            values = getattr(compiled, name)
             np.testing.assert_allclose(getattr(ours.model, name), values, rtol=1e-9, atol=1e-12, err_msg=name)
+    cube = ours.model.body("cube_main").id
+    boxes = [model.bvh_aabb[model.body_bvhadr[cube]] for model in (ours.model, compiled)]
+    np.testing.assert_allclose(*boxes, rtol=1e-9)
     assert ours.model.stat.meaninertia == pytest.approx(compiled.stat.meaninertia, rel=1e-12)
     assert ours.model.stat.extent == compiled.stat.extent
 
 
+@needs_1_5
 @pytest.mark.parametrize("motion", ["expert", "random", "pressing"])
 def test_the_controller_and_success_match_robosuite_step_by_step(pair, motion):
     ours, stock = pair
@@ -40,7 +46,7 @@ def test_the_controller_and_success_match_robosuite_step_by_step(pair, motion):
     robot.gripper["right"].current_action = np.zeros(1)
     seen = set()
     for step in range(50):
-        mujoco.mj_copyData(stock.sim.data._data, stock.sim.model._model, ours.data)
+        copy_state(ours, stock)
         if step == 0:
             robot.part_controllers["right"].update_initial_joints(ours.data.qpos[:7])
         action = {
@@ -53,9 +59,11 @@ def test_the_controller_and_success_match_robosuite_step_by_step(pair, motion):
         assert np.abs(ours.data.qpos[:9] - stock.sim.data.qpos[:9]).max() < 1e-6
         assert np.abs(ours.data.qpos[9:] - stock.sim.data.qpos[9:]).max() < 1e-4
         assert success == stock._check_success()
-        assert (ours.contact() == Stage.GRASPED) == stock._check_grasp(robot.gripper, stock.cube)
+        assert (ours.stage() == Stage.GRASPED) == stock._check_grasp(robot.gripper, stock.cube)
         pose = np.concatenate([observation["robot0_eef_pos"], observation["robot0_eef_quat"]])
-        np.testing.assert_allclose(ours.state()[:7], pose, atol=5e-3)  # robosuite's is one substep old.
+        np.testing.assert_allclose(
+            ours.proprioception()["state"][:7], pose, atol=5e-3
+        )  # robosuite's is one substep old.
         seen |= (
             {"success"} if success else {"arm contact"} if (ours.data.contact.geom < 85).all(axis=1).any() else set()
         )

@@ -2,7 +2,6 @@
 
 import json
 
-import mujoco
 import numpy as np
 import pytest
 from scipy import stats
@@ -13,6 +12,7 @@ from canon_gym.config import EnvConfig
 from canon_gym.datasets.collect import collect
 from canon_gym.datasets.convert import convert
 from canon_gym.datasets.robomimic import Dataset
+from canon_gym.envs.robosuite.arms import arms_of
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.robosuite.pick import layout
 from canon_gym.envs.task_env import TaskEnv
@@ -21,6 +21,7 @@ from canon_gym.errors import InputError
 from canon_gym.frames import Label
 from canon_gym.ood_variants import CameraPose, LookAlikes, Recolor
 from canon_gym.policies.policy import Policy
+from tests.envs.robosuite.stock import copy_state, needs_1_5
 from tests.support import DEVELOPMENT_SEED as SEED
 from tests.support import same
 
@@ -38,6 +39,7 @@ def instructions(seeds):
     return [env.reset(seed=seed)[1]["instruction"] for seed in seeds]
 
 
+@needs_1_5
 def test_the_ur5e_moves_as_in_robosuite():
     env = TaskEnv(UR5E)
     env.reset(seed=SEED)
@@ -45,9 +47,9 @@ def test_the_ur5e_moves_as_in_robosuite():
     with contained_robosuite() as robosuite:
         stock = robosuite.make(arguments["env_name"], **json.loads(json.dumps(arguments["env_kwargs"])))
     for step in range(UR5E.horizon):
-        mujoco.mj_copyData(stock.sim.data._data, stock.sim.model._model, ours.data)
+        copy_state(ours, stock)
         if step == 0:
-            stock.robots[0].part_controllers["right"].update_initial_joints(ours.data.qpos[:6])
+            arms_of(stock)[0].controller.update_initial_joints(ours.data.qpos[:6])
         action = env.from_delta(env.expert_delta() + rng.normal(0, 0.1, 7))
         success, reward = env.step(action)[2], stock.step(action)[1]
         assert np.abs(ours.data.qpos - stock.sim.data.qpos).max() < 1e-6
@@ -61,7 +63,7 @@ def test_the_same_actions_give_the_same_states_in_all_three():
     envs = [TaskEnv(TASKS[name]) for name in NAMES]
     for seed in (SEED, SEED + 1):
         assert np.ptp([env.reset(seed=seed)[0]["state"] for env in envs], axis=0).max() < 1e-6
-        assert np.ptp([env.simulator.object_observation()["object"] for env in envs], axis=0).max() < 1e-9
+        assert np.ptp([env.simulator.data.joint("cube_joint0").qpos for env in envs], axis=0).max() < 1e-9
         done = np.zeros(3, bool)
         for _ in range(PICK.horizon):
             action = envs[0].expert_action()
@@ -111,7 +113,7 @@ def test_the_phrase_is_true_and_nothing_else_tells_the_twins_apart():
 def test_twins_look_alike_under_a_shift_and_only_the_named_one_is_labelled(seed):
     env = TaskEnv(CHOOSE)
     env.reset(seed=seed, options={"shifts": Recolor("target", (0, 1, 0))})
-    frame, on_the_right = env.capture(["image", "labels"]), env.simulator.object_observation()["object"][1] > 0
+    frame, on_the_right = env.capture(["image", "labels"]), env.simulator.data.body("cube_main").xpos[1] > 0
     for image, labels in zip(frame["image"].astype(int), frame["labels"], strict=True):
         green, named = image[..., 1] > image[..., [0, 2]].max(axis=2) + 60, labels == Label.TARGET
         assert named.any(axis=0).sum() >= 6
@@ -146,7 +148,7 @@ def test_what_would_blur_the_phrase_is_refused(make):
 def test_settings_lie_over_the_tasks_own_and_their_record_means_the_same(settings, absolute):
     recorded = PICK.resolve(EnvConfig(controller=settings)).controller
     assert PICK.resolve(EnvConfig(controller=recorded)).controller == recorded
-    assert TaskEnv(PICK, EnvConfig(controller=recorded)).simulator.controller.control.absolute == absolute
+    assert TaskEnv(PICK, EnvConfig(controller=recorded)).action_space.high[0] == (2.5 if absolute else 1)
 
 
 @pytest.mark.once
@@ -214,7 +216,7 @@ def test_each_slots_phrase_reaches_the_picker(make, monkeypatch):
 
 
 def test_both_cameras_are_fixed_and_so_show_a_camera_shift():
-    env = TaskEnv(PICK, EnvConfig(cameras="armview", image_size=16))
+    env = TaskEnv(PICK, EnvConfig(cameras="armview", image_size=16), ["image"])
     assert not same(*(env.reset(seed=SEED, options={"shifts": shift})[0] for shift in ((), CameraPose(1))))
 
 

@@ -7,13 +7,13 @@ from mani_skill.utils.sapien_utils import look_at
 
 from canon_gym.envs.maniskill.cameras import Cameras, Lens
 from canon_gym.envs.maniskill.scene import REACH, ManiSkillScene
-from canon_gym.envs.maniskill.tasks import SCENE_CAMERA, WRIST_CAMERA
 from canon_gym.envs.maniskill.world import World
 from canon_gym.frames import TABLE, Label
 from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.props import Tabletop
 
 _SCENE_LENS = Lens(look_at((0.46, 0, 0.46), (-0.02, 0, 0.04)).sp, 1.0)
+SCENE_CAMERA, WRIST_CAMERA = "base_camera", "hand_camera"
 _GRIPPER = ("panda_hand", "panda_leftfinger", "panda_rightfinger", "camera_link")
 
 

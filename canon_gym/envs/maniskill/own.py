@@ -8,25 +8,27 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from canon_gym.config import EnvConfig
+from canon_gym.envs.adapter import APPROACH_DISTANCE, EnvAdapter, surface_factors
 from canon_gym.envs.maniskill.library import contained_maniskill, quiet_steps
-from canon_gym.envs.own import APPROACH_DISTANCE, Given, OwnSimulator, Survey, drawing_from, short_seed, unshown
-from canon_gym.envs.simulator import Stage
+from canon_gym.envs.proprio import panda_entries
+from canon_gym.envs.simulator import EnvInfo, Stage
+from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of
 from canon_gym.frames import Frame, Label
+from canon_gym.seeding import global_streams_seeded, short_seed
 
 _HARMLESS = ("OrderEnforcing", "PassiveEnvChecker", "TimeLimit", "TimeLimitWrapper")
 """The wrappers that `gym.make` adds."""
 
 
-class OwnManiSkill(OwnSimulator):
-    renderers = ("native",)
-    packages = ("mani_skill", "sapien")
+class OwnManiSkill(EnvAdapter):
     colour_samples: tuple[tuple[float, float], ...] = ((0.5, 0.5),)
 
-    def __init__(self, given: Given, renderer: str) -> None:
-        super().__init__(given)
-        with contained_maniskill(), drawing_from(0):
-            made = given.make()
+    def __init__(self, given: Task, config: EnvConfig) -> None:
+        super().__init__(given, config)
+        with contained_maniskill(), global_streams_seeded(0):
+            made = given.function("make")()
         self.env = env = _bare(made, given.name)
         if env.obs_mode not in ("state", "state_dict"):
             env._obs_mode = "none"  # Its own images would be drawn at every step, and show no shift.
@@ -36,7 +38,7 @@ class OwnManiSkill(OwnSimulator):
         self._horizon, self.control_rate = find_max_episode_steps_value(made), env.control_freq
         self.action_space: Any = spaces.flatten_space(env.single_action_space)
         self._find_parts()
-        self.cameras, self.state_size = tuple(self.scene.lenses), len(self.state())
+        self.cameras = tuple(self.scene.lenses)
 
     def begin(self, seed: int) -> None:
         del self.scene, self.rig
@@ -49,14 +51,14 @@ class OwnManiSkill(OwnSimulator):
         from canon_gym.envs.maniskill.cameras import Cameras
         from canon_gym.envs.maniskill.own_scene import OwnScene
 
-        self.scene: OwnScene = OwnScene(self.env, self.given)
+        self.scene: OwnScene = OwnScene(self.env, self.task)
         self.rig: Cameras = Cameras(self.env, self.scene.entities, self.scene.lenses)
 
-    def survey(self) -> Survey:
+    def inspect(self) -> EnvInfo:
         env, scene = self.env, self.scene
         if "success" not in env.get_info():
             raise InputError(f'{type(env).__name__} has no success test. Let its evaluate() return "success".')
-        lacks = unshown(["background"] * (not scene.entities[Label.BACKGROUND]))
+        lacks = [] if scene.entities[Label.BACKGROUND] else surface_factors("background")
         lacks += ["light-colour", "light-strength", "light-direction"] * (
             not env.scene.sub_scenes[0].render_system.lights
         )
@@ -66,8 +68,8 @@ class OwnManiSkill(OwnSimulator):
             "control_mode": env.control_mode,
             "control_freq": env.control_freq,
         }
-        return Survey(
-            tuple(one_of("camera", camera, self.cameras) for camera in self.given.cameras or self.cameras),
+        return EnvInfo(
+            tuple(one_of("camera", camera, self.cameras) for camera in self.task.cameras or self.cameras),
             tuple(name for name, lens in scene.lenses.items() if lens.carried),
             self._horizon,
             tuple(lacks),
@@ -92,7 +94,7 @@ class OwnManiSkill(OwnSimulator):
             values += [*pose.p, *np.roll(pose.q, -1), float(joints.abs().sum())]
         return np.array(values, np.float32)
 
-    def stage(self) -> Stage:
+    def default_stage(self) -> Stage:
         pairs = [(hand, piece) for hand in self.scene.hands for piece in self.scene.target]
         for hand, piece in pairs:
             with suppress(NotImplementedError):  # Not every robot has fingers.
@@ -109,6 +111,14 @@ class OwnManiSkill(OwnSimulator):
 
     def layout(self) -> np.ndarray:
         return self.scene.sizes()
+
+
+def build(task: Task, config: EnvConfig) -> Any:
+    simulator: Any = task.function("make")(config.renderer) if task.gpu_batch else OwnManiSkill(task, config)
+    simulator.robots = ("Panda",) if task.gpu_batch else tuple(hand.agent.uid for hand in simulator.scene.hands)
+    simulator.proprioception = lambda: panda_entries(simulator.state(), config.proprio)
+    simulator.proprio_shapes = {key: values.shape for key, values in simulator.proprioception().items()}
+    return simulator
 
 
 def _bare(made: Any, name: str) -> Any:

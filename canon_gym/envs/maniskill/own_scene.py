@@ -9,7 +9,7 @@ from mani_skill.envs.sapien_env import BaseEnv
 from canon_gym.envs.maniskill import shapes
 from canon_gym.envs.maniskill.cameras import Lens
 from canon_gym.envs.maniskill.scene import REACH, ManiSkillScene
-from canon_gym.envs.own import Given
+from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of
 from canon_gym.frames import TABLE, Label
 from canon_gym.ood_variants.colours import Colour
@@ -29,7 +29,7 @@ class EndEffector(NamedTuple):
 class OwnScene(ManiSkillScene):
     """Only what is static counts as background. The task's other objects, such as a goal, are never painted."""
 
-    def __init__(self, env: BaseEnv, given: Given) -> None:
+    def __init__(self, env: BaseEnv, given: Task) -> None:
         self.hands = [_hand(agent) for agent in getattr(env.agent, "agents", [env.agent])]
         robot = [link for hand in self.hands for link in hand.agent.robot.links]
         gripper = [link for hand in self.hands for link in hand.links]

@@ -9,7 +9,6 @@ from gymnasium.spaces import Box
 from canon_gym.envs.maniskill import vulkan
 from canon_gym.envs.maniskill.expert import expert_action
 from canon_gym.envs.maniskill.library import make_world
-from canon_gym.envs.maniskill.tasks import CAMERAS
 from canon_gym.envs.simulator import GYM_ENV_TYPE, Stage
 from canon_gym.frames import Frame
 
@@ -18,7 +17,7 @@ APPROACH_DISTANCE = 0.04
 
 class GraspYCB:
     state_size = 8
-    cameras: tuple[str, ...] = CAMERAS
+    cameras: tuple[str, ...] = ("base_camera", "hand_camera")
     colour_samples: tuple[tuple[float, float], ...] = ((0.5, 0.5),)
 
     def __init__(self, renderer: str) -> None:
@@ -73,9 +72,6 @@ class GraspYCB:
     def dataset_arguments(self) -> dict[str, Any]:
         settings = {"control_mode": self.world.control_mode, "vulkan_driver": vulkan.driver()}
         return {"env_name": "CanonGraspYCB-ID", "type": GYM_ENV_TYPE, "env_kwargs": {}, "maniskill": settings}
-
-    def episode_attributes(self) -> dict[str, str]:
-        return {}
 
     def close(self) -> None:
         self.world.close()

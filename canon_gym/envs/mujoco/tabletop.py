@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from canon_gym.frames import TABLE, is_robot, is_target
+from canon_gym.frames import TABLE, Label, is_robot, is_target
 from canon_gym.ood_variants.props import Tabletop, cover
 
 _SWING_STEP = 0.2
@@ -54,6 +54,7 @@ def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, landm
     centre, half = found
     solid = is_robot(parts) & (model.geom_contype + model.geom_conaffinity > 0)
     solid |= (parts == TABLE) & (data.geom_xpos[:, 2] > centre[2] + half[2])  # Such as a bin's walls.
+    solid |= (parts == Label.GOAL) | (parts == Label.OTHER)
     solid[list(landmarks.objects)] = True
     return Tabletop(
         corners=np.array([centre - half, centre + half])[:, :2],

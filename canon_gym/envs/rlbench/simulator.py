@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from canon_gym.config import EnvConfig
 from canon_gym.envs.rlbench import stored
 from canon_gym.envs.rlbench.expert import Target, planned, with_pauses
+from canon_gym.envs.rlbench.hinge import HingeTask
 from canon_gym.envs.rlbench.library import coppelia_qt_plugins, load_library
 from canon_gym.envs.rlbench.scene import SENSORS, CoppeliaScene
 from canon_gym.envs.simulator import GYM_ENV_TYPE, Stage
-from canon_gym.errors import SetupError
+from canon_gym.envs.task import Task
+from canon_gym.errors import SetupError, one_of
 from canon_gym.frames import Frame
 from canon_gym.seeding import Stream, global_streams_kept, stream
 
@@ -28,25 +31,29 @@ _PLACEMENTS = 3
 """Resets to try, each of RLBench's 40 attempts."""
 REACH_CHECKS = 10
 """Failures in a row of RLBench's reachability check, before a placement counts as out of reach."""
+_PROPRIO = {
+    "state": {"state": 8},
+    "robomimic": {"robot0_eef_pos": 3, "robot0_eef_quat": 4, "robot0_gripper_qpos": 2},
+    "joints": {"joint_positions": 7},
+}
 
-_launched: set["RLBenchTask"] = set()
+_launched: set["RLBenchAdapter"] = set()
 
 
-class RLBenchTask:
+class RLBenchAdapter:
     """CoppeliaSim starts at the first reset, so that an env that is only asked for its spaces costs nothing."""
 
-    folder: str
-    joint: str
-    travel: float
-    """Radians, as in the task's own success condition. Only the dense reward reads it."""
-
-    state_size = 8
+    robots = ("Panda",)
     cameras = tuple(SENSORS)
     colour_samples = ((0.5, 0.5),)
     control_rate = 20
 
-    def __init__(self, renderer: str) -> None:
-        self._library = load_library(type(self).__name__)
+    def __init__(self, task: Task, config: EnvConfig) -> None:
+        self._spec: HingeTask = task.function("make")()
+        self._env_id = task.env_id("ID")
+        groups = [_PROPRIO[one_of("proprio on RLBench", group, _PROPRIO)] for group in config.proprio]
+        self.proprio_shapes = {key: (size,) for group in groups for key, size in group.items()}
+        self._library = load_library(self._spec.name)
         self.action_space = Box(-1, 1, (8,), np.float32)
 
     def _launch(self) -> None:
@@ -64,12 +71,12 @@ class RLBenchTask:
         _launched.add(self)
         # Launching deletes the cameras that are off. Turned off now, they stay, and no step renders them.
         config.set_all_high_dim(False)
-        self._env = self._environment.get_task(getattr(library.tasks, type(self).__name__))
+        self._env = self._environment.get_task(getattr(library.tasks, self._spec.name))
         self._robot, self._task = self._env._robot, self._env._task
         self._task.validate = partial(self._check_reach, self._task.validate)
         # The action mode does this at its first step, which would set the first episode apart.
         self._robot.gripper.set_control_loop_enabled(True)
-        self._hinge = library.objects.Joint(self.joint)
+        self._hinge = library.objects.Joint(self._spec.joint)
         self.scene = CoppeliaScene(library, self._env._pyrep, self._robot, self._task)
 
     def _check_reach(self, validate: Callable[[], None]) -> None:
@@ -85,7 +92,7 @@ class RLBenchTask:
         self._follow(planned(self._task, self._robot.arm, self._library.errors.ConfigurationPathError))
 
     def recordings(self, root: Path) -> list[Path]:
-        return stored.find(root, self.folder)
+        return stored.find(root, self._spec.folder)
 
     def reset_to(self, recording: Path) -> None:
         demo = stored.read(recording)
@@ -128,9 +135,13 @@ class RLBenchTask:
     def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
         return self.scene.capture(cameras, shape, channels)
 
-    def state(self) -> np.ndarray:
-        opening = sum(self._robot.gripper.get_joint_positions())
-        return np.array([*self._robot.arm.get_tip().get_pose(), opening], np.float32)
+    def proprioception(self) -> dict[str, np.ndarray]:
+        first, second = self._robot.gripper.get_joint_positions()
+        pose = self._robot.arm.get_tip().get_pose()
+        # In robosuite, the second finger's joint counts the other way.
+        values = [[*pose, first + second], pose[:3], pose[3:], [first, -second], self._joints()]
+        found = dict(zip((key for group in _PROPRIO.values() for key in group), values, strict=True))
+        return {key: np.array(found[key], np.float32) for key in self.proprio_shapes}
 
     def _turned(self) -> float:
         return abs(self._hinge.get_joint_position() - self._first_angle)
@@ -145,7 +156,7 @@ class RLBenchTask:
         return Stage.APPROACHED if self._distance() < APPROACH_DISTANCE else Stage.NONE
 
     def progress(self) -> float:
-        return 0.25 * (1 - math.tanh(5 * self._distance())) + 0.75 * min(self._turned() / self.travel, 1)
+        return 0.25 * (1 - math.tanh(5 * self._distance())) + 0.75 * min(self._turned() / self._spec.travel, 1)
 
     def snapshot(self) -> np.ndarray:
         """Rounded, since the ticks that settle a scene need not repeat to the last digit. Adding 0 turns -0 into 0."""
@@ -155,28 +166,9 @@ class RLBenchTask:
         return np.round(self._task.boundary_root().get_pose(), 3) + 0.0
 
     def dataset_arguments(self) -> dict[str, Any]:
-        return {"env_name": f"CanonRLBench{type(self).__name__}-ID", "type": GYM_ENV_TYPE, "env_kwargs": {}}
-
-    def episode_attributes(self) -> dict[str, str]:
-        return {}
+        return {"env_name": self._env_id, "type": GYM_ENV_TYPE, "env_kwargs": {}}
 
     def close(self) -> None:
         if self in _launched:
             _launched.remove(self)
             self._environment.shutdown()
-
-
-class CloseGrill(RLBenchTask):
-    folder, joint, travel = "close_grill", "lid_joint", math.radians(50)
-
-
-class ToiletSeatDown(RLBenchTask):
-    folder, joint, travel = "toilet_seat_down", "toilet_seat_up_revolute_joint", 1.7
-
-
-class CloseMicrowave(RLBenchTask):
-    folder, joint, travel = "close_microwave", "microwave_door_joint", math.radians(40)
-
-
-class OpenBox(RLBenchTask):
-    folder, joint, travel = "open_box", "box_joint", math.radians(90)

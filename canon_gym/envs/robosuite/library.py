@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -38,11 +39,22 @@ def contained_robosuite() -> Iterator[ModuleType]:
             os.environ[_QT_PLUGINS] = qt_plugins
 
 
+@cache
+def installed_version() -> str:
+    """ "1.4" or "1.5"."""
+    with contained_robosuite() as robosuite:
+        if (version := robosuite.__version__[:3]) not in ("1.4", "1.5"):
+            raise SetupError(
+                f"canon_gym needs robosuite 1.4.0 to 1.5.2, not {robosuite.__version__}. Install one of those."
+            )
+    return version
+
+
 def _import() -> ModuleType:
     found = importlib.util.find_spec("robosuite")
-    cache = jit.writable_cache(Path(found.origin).parent / "utils") if found and found.origin else nullcontext()
+    numba_cache = jit.writable_cache(Path(found.origin).parent / "utils") if found and found.origin else nullcontext()
     try:
-        with warnings.catch_warnings(), cache:  # robosuite has cached Numba functions too.
+        with warnings.catch_warnings(), numba_cache:  # robosuite has cached Numba functions too.
             warnings.filterwarnings("ignore", ".*invalid escape sequence")  # In robosuite's own sources.
             return importlib.import_module("robosuite")
     except ImportError as error:

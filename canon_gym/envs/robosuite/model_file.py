@@ -2,7 +2,7 @@
 
 import re
 import xml.etree.ElementTree as ET
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import mujoco
 import numpy as np
@@ -11,7 +11,10 @@ from canon_gym.errors import InputError
 
 _TOLERANCE = 1e-4
 """MuJoCo saves six digits."""
-_TABLE = "table_collision"
+_PLACE = ("pos", "quat", "euler", "axisangle", "xyaxes", "zaxis", "fromto")
+_PHYSICS = ("size", "density", "mass", "friction")
+_TARGET_FIELD = "phrase"
+"""The custom text that holds an episode's name for its target."""
 
 
 class ModelFile:
@@ -26,44 +29,103 @@ class ModelFile:
         joints = (child for body in world.iter("body") for child in body if child.tag in ("joint", "freejoint"))
         self._joints = [_common(joint.get("name", "")) for joint in joints]
 
-    def numbers(self, tag: str, name: str, attribute: str, default: tuple[float, ...]) -> np.ndarray:
-        """An element's attribute, with as many numbers as `default`."""
-        if (element := self._named.get((tag, _common(name)))) is None:
-            raise InputError(f"Its model_file has no {tag} named {name!r}.")
-        text = element.get(attribute)
-        try:
-            return np.asarray_chkfinite(default if text is None else text.split(), float).reshape(len(default))
-        except ValueError as error:
-            raise InputError(f"In its model_file, {name!r} has {attribute}={text!r}.") from error
+    def episode_target(self) -> str:
+        if (field := self._root.find(f"custom/text[@name='{_TARGET_FIELD}']")) is None or not field.get("data"):
+            raise InputError(f"Its model_file has no custom text {_TARGET_FIELD!r}, which names the episode's target.")
+        return field.attrib["data"]
 
-    def text(self, name: str) -> str:
-        """A custom text field, or "" without it."""
-        return next((field.get("data", "") for field in self._root.iterfind(f"custom/text[@name='{name}']")), "")
+    def laid_over(
+        self, ours: str, model: mujoco.MjModel, robots: np.ndarray, needed: np.ndarray, skipped: Collection[str]
+    ) -> str:
+        """`ours`, the XML of `model`, with this file's poses of bodies and shapes of objects.
 
-    def pose(self, body: str) -> tuple[np.ndarray, np.ndarray]:
-        """A position and a quaternion (wxyz), in the parent's frame."""
-        position, turn = self.numbers("body", body, "pos", (0, 0, 0)), self.numbers("body", body, "quat", (1, 0, 0, 0))
-        if not turn.any() or {"euler", "axisangle", "xyaxes", "zaxis"} & set(self._named["body", _common(body)].attrib):
-            raise InputError(f"In its model_file, {body!r} is not oriented by a quaternion.")
-        return position, turn
-
-    def check(self, model: mujoco.MjModel, free: Collection[str]) -> None:
-        """Refuse a scene whose states would mean something else in `model`. The bodies `free` may be anywhere."""
+        `robots` and `needed` mark geoms: those whose shapes stay ours, and those that the file must have. The bodies
+        `skipped` stay where they are.
+        """
         joints = [_common(model.joint(index).name) for index in range(model.njnt)]
         if self._joints != joints:
             odd = sorted(set(self._joints) ^ set(joints)) or "their order"
             raise InputError(f"Its scene has another robot, gripper or objects than ours. The joints differ in {odd}.")
-        for body in map(model.body, range(1, model.nbody)):
-            if body.name not in free and ("body", _common(body.name)) in self._named:
-                position, turn = self.pose(body.name)
-                turn = turn / np.copysign(np.linalg.norm(turn), turn @ body.quat)
-                _same(f"the pose of {body.name!r}", np.append(position, turn), np.append(body.pos, body.quat))
-        _same("the table's half size", self.numbers("geom", _TABLE, "size", (0, 0, 0)), model.geom(_TABLE).size)
+        root = ET.fromstring(ours)
+        for element in _movable(root):
+            name, is_geom = element.attrib["name"], element.tag == "geom"
+            if (
+                name in skipped
+                or (is_geom and robots[model.geom(name).id])
+                or name.startswith(_robot_prefixes(element))
+            ):
+                continue
+            if (theirs := self._named.get((element.tag, _common(name)))) is not None:
+                _take(element, theirs)
+            elif is_geom and needed[model.geom(name).id]:
+                raise InputError(f"Its model_file has no geom named {name!r}.")
+        return ET.tostring(root, encoding="unicode")
+
+
+def _robot_prefixes(element: ET.Element) -> tuple[str, ...]:
+    """The robots' sites stay ours too, since the controller and the observation read them."""
+    return ("robot", "gripper") if element.tag == "site" else ()
+
+
+def _movable(root: ET.Element) -> Iterator[ET.Element]:
+    """The named bodies, and their sites and primitive geoms. The floor and the walls are the world's own."""
+    for body in root.iterfind("worldbody//body"):
+        parts = [child for child in body if child.tag in ("geom", "site") and not child.get("mesh")]
+        yield from (element for element in (body, *parts) if element.get("name"))
+
+
+def _take(ours: ET.Element, theirs: ET.Element) -> None:
+    if ours.get("type", "sphere") != theirs.get("type", "sphere"):
+        raise InputError(
+            f"In its model_file, {ours.get('name')!r} is a {theirs.get('type')}, not a {ours.get('type')}."
+        )
+    for key in _PLACE:
+        ours.attrib.pop(key, None)
+    for key in (key for key in (*_PLACE, *_PHYSICS) if key in theirs.attrib):
+        try:
+            np.asarray_chkfinite(theirs.attrib[key].split(), float)
+        except ValueError as error:
+            raise InputError(f"In its model_file, {ours.get('name')!r} has {key}={theirs.get(key)!r}.") from error
+        ours.set(key, theirs.attrib[key])
+
+
+def check_same(theirs: mujoco.MjModel, ours: mujoco.MjModel, bodies: Collection[int], table: np.ndarray) -> None:
+    """Refuse a scene in which one of these bodies, or the table, is not as in ours."""
+    for geom in np.flatnonzero(table):
+        _same("the table's half size", theirs.geom_size[geom], ours.geom_size[geom])
+    for body in sorted({*bodies, *ours.geom_bodyid[table].tolist()}):
+        quaternion = theirs.body_quat[body] * np.copysign(1, theirs.body_quat[body] @ ours.body_quat[body])
+        poses = np.append(theirs.body_pos[body], quaternion), np.append(ours.body_pos[body], ours.body_quat[body])
+        _same(f"the pose of {ours.body(body).name!r}", *poses)
+
+
+def written(source: str, compiled: mujoco.MjModel, model: mujoco.MjModel, episode_target: str | None) -> str:
+    """`source`, the XML of `compiled`, with the poses and sizes that a reset has changed in `model` since."""
+    root = ET.fromstring(source)
+    for element in _movable(root):
+        before, now = (getattr(each, element.tag)(element.attrib["name"]) for each in (compiled, model))
+        if not (np.array_equal(before.pos, now.pos) and np.array_equal(before.quat, now.quat)):
+            for key in _PLACE:
+                element.attrib.pop(key, None)
+            element.attrib |= {"pos": _text(now.pos), "quat": _text(now.quat), **_size(element, now)}
+        elif element.tag != "body" and not np.array_equal(before.size, now.size):
+            element.attrib |= _size(element, now)
+    if episode_target is not None:
+        ET.SubElement(ET.SubElement(root, "custom"), "text", name=_TARGET_FIELD, data=episode_target)
+    return ET.tostring(root, encoding="unicode")
+
+
+def _size(element: ET.Element, view: mujoco.MjModel) -> dict[str, str]:
+    return {} if element.tag == "body" else {"size": _text(view.size)}
+
+
+def _text(values: np.ndarray) -> str:
+    return " ".join(map(repr, values.tolist()))
 
 
 def _common(name: str) -> str:
-    """robosuite 1.4's name for a part of the gripper or the mount."""
-    return re.sub("^fixed_", "", re.sub("^gripper0_right_(?!gripper$)", "gripper0_", name))
+    """robosuite 1.4's name for a part of a gripper or a mount."""
+    return re.sub("^fixed_", "", re.sub(r"^(gripper\d+)_right_(?!gripper$)", r"\1_", name))
 
 
 def _same(what: str, theirs: np.ndarray, ours: np.ndarray) -> None:

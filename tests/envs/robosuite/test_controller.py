@@ -3,7 +3,6 @@
 import json
 
 import h5py
-import mujoco
 import numpy as np
 import pytest
 
@@ -13,6 +12,7 @@ from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
+from tests.envs.robosuite.stock import copy_state, needs_1_5
 from tests.support import DEVELOPMENT_SEED, expert_episode, recorded_by_1_4, stock_lift
 
 LIFT = TASKS["CanonLift"]
@@ -28,6 +28,7 @@ def composite(**arm):
     return {"type": "BASIC", "body_parts": {"right": {"type": "OSC_POSE", "gripper": {"type": "GRIP"}, **arm}}}
 
 
+@needs_1_5
 @pytest.mark.parametrize(
     ("settings", "lite_physics"), [*((s, True) for s in SETTINGS.values()), ({"input_ref_frame": "world"}, False)]
 )
@@ -45,7 +46,7 @@ def test_settings_act_as_in_robosuite(settings, lite_physics):
     stock = stock_lift(env.simulator, use_camera_obs=False, has_offscreen_renderer=False, **keywords)
     ours, robot, rng = env.simulator, stock.robots[0], np.random.default_rng(0)
     for step in range(25):
-        mujoco.mj_copyData(stock.sim.data._data, stock.sim.model._model, ours.data)
+        copy_state(ours, stock)
         if step == 0:
             robot.part_controllers["right"].update_initial_joints(ours.data.qpos[:7])
         action = env.expert_action() + rng.normal(0, 0.02 if "input_type" in settings else 1.5, 7)
@@ -94,26 +95,24 @@ def test_the_spellings_of_both_versions_are_read():
     assert read_control(composite(control_delta=True) | {"control_delta": False}).changes() == world
     assert read_control(composite(control_delta=True, **world)).changes() == world
     robomimics = composite(control_delta=True, damping=1, damping_limits=[0, 10], input_ref_frame="world", kp=150)
-    assert read_control(robomimics).changes() is None
+    assert read_control(robomimics).changes() == {"input_ref_frame": "world"}
     nested = {"type": "BASIC", "body_parts": {"arms": {"right": {"kp": 9}, "left": {}}, "torso": {"type": "X"}}}
     assert read_control(nested) == Control(kp=(9,) * 6)
     for control in map(read_control, [*SETTINGS.values(), {"control_delta": False}]):
-        keywords = json.loads(json.dumps(control.env_kwargs()))
         assert read_control(control.changes()) == control
-        assert read_control(keywords["controller_configs"] | {"control_freq": keywords["control_freq"]}) == control
+        assert read_control(composite(**control.arm_config("1.5")) | {"control_freq": control.control_freq}) == control
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"type": "JOINT_VELOCITY"}, "type='JOINT_VELOCITY'"),
-        (composite(type="OSC_POSITION"), "type='OSC_POSITION'"),
+        ({"type": "JOINTS"}, "Unknown controller type 'JOINTS'"),
+        ({"type": "JOINT_POSITION", "uncouple_pos_ori": True}, "Unknown setting of JOINT_POSITION"),
+        ({"type": "BASIC", "body_parts": {"right": {"kp": 9}, "left": {"kp": 8}}}, "every arm the same"),
         (composite() | {"type": "WHOLE_BODY_IK"}, "WHOLE_BODY_IK"),
-        ({"impedance_mode": "variable"}, "impedance_mode"),
-        ({"interpolation": "linear"}, "interpolation"),
-        ({"position_limits": np.ones((2, 3))}, "position_limits"),
+        ({"impedance_mode": "soft"}, "impedance_mode"),
+        ({"impedance_mode": "variable", "kp_limits": 3}, "a lower and an upper limit"),
         ({"damping": 2}, "damping=2"),
-        ({"gripper": {"type": "GRIP", "use_action_scaling": False}}, "gripper"),
         (composite(control_delta=False, input_type="delta"), "control_delta false and input_type"),
         ({"control_delta": "false"}, "true or false"),
         ({"kp": [1, 2]}, "or six"),
@@ -130,5 +129,5 @@ def test_a_setting_that_we_lack_is_refused(settings, message):
 
 
 def test_other_simulators_take_no_settings():
-    with pytest.raises(InputError, match="not a built-in robosuite task"):
+    with pytest.raises(InputError, match="not a robosuite task"):
         TaskEnv(TASKS["CanonGraspYCB"], EnvConfig(controller={"kp": 9}))

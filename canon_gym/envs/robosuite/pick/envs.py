@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from canon_gym.envs.adapter import APPROACH_DISTANCE
+from canon_gym.envs.robosuite.arms import of_side
 from canon_gym.envs.robosuite.library import contained_robosuite
-from canon_gym.envs.robosuite.lift import APPROACH_DISTANCE, SUCCESS_HEIGHT
 from canon_gym.envs.robosuite.pick import layout
 
 with contained_robosuite():
@@ -42,8 +43,13 @@ class CanonPick(ManipulationEnv):
     def _check_success(self) -> bool:
         """In the hand, since a wild absolute action can knock a cube into the air."""
         data = self.sim.data._data
-        cube, hand = data.body(f"{layout.TARGET}_main").xpos, data.site_xpos[self.robots[0].eef_site_id["right"]]
-        return bool(cube[2] > self.table_offset[2] + SUCCESS_HEIGHT and math.dist(cube, hand) < APPROACH_DISTANCE)
+        cube, hand = (
+            data.body(f"{layout.TARGET}_main").xpos,
+            data.site_xpos[of_side(self.robots[0].eef_site_id, "right")],
+        )
+        return bool(
+            cube[2] > self.table_offset[2] + layout.SUCCESS_HEIGHT and math.dist(cube, hand) < APPROACH_DISTANCE
+        )
 
     def _load_model(self) -> None:
         super()._load_model()

@@ -6,6 +6,8 @@ import numpy as np
 
 TARGET, TWIN, LANDMARK = "cube", "twin", "yellow"
 HALF_SIDE = 0.022
+SUCCESS_HEIGHT = 0.04
+"""Of a cube's centre above the table, as in robosuite's Lift."""
 REACH = np.array([0.08, 0.12])
 """How far the target may be from the table's centre: towards the cameras (x), and to their right (y)."""
 YAW = 0.3

@@ -1,0 +1,13 @@
+"""The built-in tasks: lazy specs, a folder or file for each family. No simulator is imported here."""
+
+import gymnasium as gym
+
+from canon_gym.envs.tasks import BUILT_IN, LEROBOT_ID, add_task
+from canon_gym.tasks.paper import specs as paper
+
+
+def register_built_in() -> None:
+    gym.register(LEROBOT_ID, entry_point="canon_gym.lerobot_env.env:make_env", order_enforce=False)
+    for task in paper.TASKS:
+        BUILT_IN.add(task.name)
+        add_task(task)

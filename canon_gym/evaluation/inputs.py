@@ -73,8 +73,8 @@ def _blaming(name: str, declared: bool = True) -> Iterator[None]:
         if not declared:
             raise
         raise InputError(
-            f"What the policy {name} declares is refused. {error} If that attribute means something else, pass "
-            "`lambda observation: policy(observation)`, which declares nothing."
+            f"What the policy {name} declares is refused. {error} If that attribute means something else, rename "
+            "it, or call the policy from a class of your own that has only __call__ and any reset."
         ) from error
 
 

@@ -298,6 +298,7 @@ def _message(error: BaseException, running: _Running) -> str:
             f"{key} {value.dtype} {value.shape[1:]}" for key, value in batch_of([running.history]).items()
         )
         message += f". An observation is a dict of NumPy arrays: {given}."
+        message += " If your network takes other input, wrap it in a function that converts them."
     return message
 
 
@@ -311,4 +312,5 @@ def _place(error: BaseException) -> str:
 
 
 def _words(error: BaseException) -> str:
-    return (str(error) if isinstance(error, CanonError) else f"{type(error).__name__}: {error}")[:1000]
+    text = str(error) if isinstance(error, CanonError) else f"{type(error).__name__}: {error}"
+    return " ".join(text.split())[:1000]

@@ -28,9 +28,9 @@ class UserPolicy(Policy):
             raise InputError(f"{first.__name__} is a class, not a policy. Pass an instance: {first.__name__}().")
         if not (callable(first) or hasattr(first, "predict_action_chunk")):
             raise InputError(
-                f"{first!r:.200} is not a policy. Valid: a function from an observation to an action, such as "
-                "`lambda observation: model.act(observation)`; an object with predict_action_chunk(observation); "
-                "or an instance of canon_gym.policies.policy.Policy."
+                f"This {type(first).__name__} is not a policy. Valid: a function or method from an observation to an "
+                "action, such as model.act; an object with __call__ or predict_action_chunk(observation); or an "
+                "instance of canon_gym.policies.policy.Policy."
             )
         super().__init__(
             inputs={key: value for owner in [*_owners(first)][::-1] for key, value in declared_inputs(owner).items()},
@@ -38,9 +38,9 @@ class UserPolicy(Policy):
             parallel_episodes=_attribute(first, "parallel_episodes", False),
         )
         self._factory, self._instances = factory, {0: first}
-        if (reset := _attribute(first, "reset")) is None:
-            _check_eval_mode(first)
-        else:
+        _check_call(first)
+        _check_eval_mode(first)
+        if (reset := _attribute(first, "reset")) is not None:
             _check_reset(reset)
         self._remembers = reset is not None
 
@@ -102,6 +102,22 @@ def _reset_arguments(reset: Callable[..., Any], context: StepContext) -> dict[st
     return {key: getattr(context, key) for key in _RESET_ARGUMENTS if key in inspect.signature(reset).parameters}
 
 
+def _check_call(policy: Any) -> None:
+    call = getattr(policy, "predict_action_chunk", policy)
+    if (torch := sys.modules.get("torch")) and type(call).__call__ is torch.nn.Module.__call__:
+        call = call.forward
+    try:
+        inspect.signature(call, follow_wrapped=False).bind({})
+    except ValueError:
+        pass  # Compiled code has no signature.
+    except TypeError as error:
+        raise InputError(
+            f"A policy is called with one observation, a dict of NumPy arrays, and this one cannot be: {error}. "
+            'Wrap it in a function that picks its arguments, such as observation["agentview_image"] and '
+            'observation["state"].'
+        ) from error
+
+
 def _check_reset(reset: Any) -> None:
     try:
         inspect.signature(reset).bind(**_reset_arguments(reset, StepContext(0, 0, 0, "")))
@@ -121,7 +137,7 @@ def _check_eval_mode(policy: Any) -> None:
             if layer.training and (drops or getattr(layer, "track_running_stats", False)):
                 raise InputError(
                     f"The {type(layer).__name__} {name!r} of {type(network).__name__} is in training mode. Call "
-                    ".eval() on the network. If that mode is meant, pass `lambda observation: network(observation)`."
+                    ".eval() on the network. If that mode is meant, call the network from a class of your own."
                 )
 
 

@@ -89,6 +89,8 @@ def test_what_cannot_be_evaluated_rightly_is_refused():
     for policy, message in [
         (network, r"Call \.eval\(\)"),
         (network.forward, r"Call \.eval\(\)"),
+        (declaring(torch.nn.Module, __call__=torch.nn.Module.__call__, forward=lambda self, a, b: 0), "Wrap it"),
+        (lambda image, state: 0, "one observation.*'state'"),
         (type(network), "Pass an instance"),
         (declaring(view="rgb", reset=lambda self, env: None), "reset must"),
         (declaring(view="rgb", reset=lambda self: None, parallel_episodes=True), "an object of its own"),

@@ -23,8 +23,8 @@ from canon_gym.perception.canonicalizer import Canonicalizer, channels_read
 from canon_gym.wrappers import AppearanceShift, Canonicalize, VectorCanonicalize
 
 MAX_ENVS = 256
-BYTES_PER_PIXEL = 40
-"""A running env's render buffers and its images on their way through perception to a policy."""
+BYTES_PER_PIXEL = 80
+"""A running env's render buffers, and its images on their way to a policy. Lift takes 56 in rgb and 76 in l1."""
 
 
 def check_memory(num_envs: int, config: EnvConfig, observed_frames: int = 1) -> None:

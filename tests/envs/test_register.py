@@ -1,4 +1,4 @@
-"""Users' own envs, of robosuite and ManiSkill, through `register`."""
+"""Users' own robosuite envs, through `register`."""
 
 import importlib.util
 import json
@@ -7,7 +7,6 @@ import subprocess
 import sys
 from contextlib import closing
 
-import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
@@ -26,19 +25,13 @@ from canon_gym.ood_variants import FACTORS, Blur, CameraPose, Distractors, LookA
 from tests.envs.robosuite import stock as stock_envs
 from tests.support import ROOT, cli, lines_of, on_ray, same
 
-MANISKILL = pytest.mark.skipif(not importlib.util.find_spec("mani_skill"), reason="ManiSkill is not installed")
-
 
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def register(name, settings=(), /, **keywords):
-    if name != "PushCube":
-        return stock_envs.register(name, {"hard_reset": False, **dict(settings)}, **keywords)
-    found = {"make": lambda: gym.make("PushCube-v1", render_backend="cpu", **dict(settings))}
-    found |= {"simulator": "maniskill", "target": "cube", "table": "table-workspace"}
-    return canon_gym.register(**{"name": f"My{name}", "instruction": "do it", **found, **keywords})
+    return stock_envs.register(name, {"hard_reset": False, **dict(settings)}, **keywords)
 
 
 def opened(task, **keywords):
@@ -65,9 +58,7 @@ def lift_with_a_sampler():
     return stock_envs.make("Lift", placement_initializer=sampler)
 
 
-@pytest.mark.parametrize(
-    "name", ["Lift", "Door", slow("Stack"), slow("PickPlaceCan"), pytest.param("PushCube", marks=MANISKILL)]
-)
+@pytest.mark.parametrize("name", ["Lift", "Door", slow("Stack"), slow("PickPlaceCan")])
 def test_a_seed_alone_fixes_the_episode(name):
     streams = random.getstate(), np.random.get_state()[1:3], np.random.default_rng  # noqa: NPY002
     task = register(name, **({"make": lift_with_a_sampler} if name == "Lift" else {}))
@@ -120,38 +111,9 @@ def compare_with_stock_robosuite(name):
         assert (drawn["parts"] == native["parts"]).mean() > 0.995
 
 
-@MANISKILL
-def test_scenes_and_physics_are_maniskills_own():
-    task = register("PushCube")
-    assert (task.cameras, task.horizon) == (("base_camera",), 50)
-    with opened(task, image_size=128) as env, closing(gym.make("PushCube-v1", render_backend="cpu")) as stock:
-        env.reset(seed=3)
-        stock.reset(seed=3)
-        for action in np.random.default_rng(0).uniform(-1, 1, (3, 8)).astype(np.float32):
-            env.step(action)
-            stock.step(action)
-        assert np.array_equal(env.simulator.snapshot(), stock.unwrapped.get_state()[0])
-
-
-@MANISKILL
-@pytest.mark.slow
-def test_images_and_masks_are_maniskills_own():
-    with opened(register("PushCube"), image_size=128) as env:
-        env.reset(seed=3)
-        ours = {channel: values[0] for channel, values in env.capture(["image", "parts"]).items()}
-    with closing(gym.make("PushCube-v1", render_backend="cpu", obs_mode="rgb+segmentation")) as stock:
-        theirs, world = stock.reset(seed=3)[0]["sensor_data"]["base_camera"], stock.unwrapped
-        for part, actor in [(Label.TARGET, world.obj), (TABLE, world.table_scene.table)]:
-            assert np.array_equal(ours["parts"] == part, theirs["segmentation"][0, ..., 0] == actor.per_scene_id)
-    table = ours["parts"] == TABLE  # ManiSkill's own shader leaves the untextured meshes unlit on lavapipe.
-    assert np.abs(ours["image"][table] - theirs["rgb"][0].numpy()[table].astype(int)).mean() < 1
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param("Stack", marks=pytest.mark.once), pytest.param("PushCube", marks=MANISKILL)]
-)
-def test_every_factor_shows_and_spares_the_tasks_other_objects(name):
-    with opened(register(name, goal=()), cameras="frontview" if name == "Stack" else None) as env:
+@pytest.mark.once
+def test_every_factor_shows_and_spares_the_tasks_other_objects():
+    with opened(register("Stack", goal=()), cameras="frontview") as env:
 
         def seen(*shifts):
             env.reset(seed=0, options={"shifts": shifts})
@@ -165,7 +127,7 @@ def test_every_factor_shows_and_spares_the_tasks_other_objects(name):
         painted = seen(*(Recolor(part, "blue") for part in ("target", "table", "robot", "background")))
         assert np.array_equal(painted["parts"], plain["parts"])
         pixels = painted["image"][0].astype(int)
-        own = pixels[..., 1 if name == "Stack" else 0] > pixels[..., 2] + 20  # The green cube, or the red goal.
+        own = pixels[..., 1] > pixels[..., 2] + 20  # The green cube.
         assert own.any()
         assert (plain["parts"][0][own] == Label.BACKGROUND).mean() > 0.7
 
@@ -232,14 +194,6 @@ def test_a_wrong_registration_is_refused(keywords, message):
     assert "MyStack" not in TASKS
 
 
-@MANISKILL
-def test_a_wrong_maniskill_registration_is_refused():
-    with pytest.raises(InputError, match="Valid: table-workspace, ground, cube, goal_region"):
-        register("PushCube", target="box")
-    with pytest.raises(InputError, match="without wrappers"):
-        register("PushCube", make=lambda: gym.Wrapper(gym.make("PushCube-v1", render_backend="cpu")))
-
-
 MODULE = """
 import canon_gym, numpy, robosuite
 
@@ -263,15 +217,6 @@ def test_the_command_evaluates_a_modules_task_on_the_same_scenes(tmp_path):
     assert all(line["init_hash"] == starts[line["seed"]] and line["oracle"] for line in lines)
 
 
-def push(env):
-    cube, goal, hand = (body.pose.p[0].numpy() for body in (env.obj, env.goal_region, env.agent.tcp))
-    behind = cube - (0.05, 0, 0)
-    ready = abs(hand[1] - cube[1]) < 0.01 and hand[2] < 0.035 and hand[0] < cube[0]
-    above = np.array([0, 0, 0.05 * (np.linalg.norm((behind - hand)[:2]) > 0.02)])
-    aim = np.array([goal[0], cube[1], cube[2]]) if ready else behind + above
-    return [*np.clip(10 * (aim - hand), -1, 0.5), -1]
-
-
 def lift(env):
     offset = env.sim.data.body_xpos[env.cube_body_id] - env.sim.data.site_xpos[arms_of(env)[0].site.id]
     if env._check_grasp(env.robots[0].gripper, env.cube):
@@ -280,8 +225,6 @@ def lift(env):
 
 
 def with_expert(name):
-    if name == "PushCube":
-        return register(name, {"control_mode": "pd_ee_delta_pos"}, expert=push)
     return register(name, expert=lift, horizon=80)
 
 
@@ -301,16 +244,15 @@ def test_workers_play_the_same_scenes_and_the_record_names_the_env(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["Lift", pytest.param("PushCube", marks=MANISKILL)])
-def test_from_demonstrations_and_a_segmenter_to_a_sweep(name, tmp_path):
+def test_from_demonstrations_and_a_segmenter_to_a_sweep(tmp_path):
     from canon_gym.learning.loop import TrainingConfig
     from canon_gym.perception.train import train_segmenter
 
-    task, segmenter = with_expert(name), tmp_path / "segmenter"
+    task, segmenter = with_expert("Lift"), tmp_path / "segmenter"
     renderer = task.adapter.renderers[0]
     assert collect(task.env_id("ID"), tmp_path / "demos.hdf5", 1, noise=0, renderer=renderer)[0] == 1
     train_segmenter(task, segmenter, frames=24, budget=TrainingConfig(2, 2, 1e-3), renderer=renderer)
-    policies = {"still": lambda observation: np.zeros(4 if name == "PushCube" else 7)}
+    policies = {"still": lambda observation: np.zeros(7)}
     options = {"episodes": 1, "num_envs": 1, "max_steps": 2, "videos": 0, "masks": segmenter, "renderer": renderer}
     canon_gym.evaluate(task.name, policies, view="l0", sweep="table-colour", levels=2, out=tmp_path / "run", **options)
     lines = lines_of(tmp_path / "run")

@@ -72,7 +72,7 @@ def test_it_learns_through_the_adapter_and_logs(demos, tmp_path, preset, monkeyp
 def test_the_default_has_imagenets_resnet_and_image_only_ignores_the_state():
     network = UNetNetwork(UNetShape(1, 3, 8, 7, "flow", image_only=True)).eval()
     imagenet = timm.create_model("resnet18.a1_in1k", pretrained=True)
-    assert torch.equal(network.canonicalizer[0].trunk.layer4[1].conv2.weight, imagenet.layer4[1].conv2.weight)
+    assert torch.equal(network.eyes[0].trunk.layer4[1].conv2.weight, imagenet.layer4[1].conv2.weight)
     dark, noise = torch.zeros(1, 2, 84, 84, 3, dtype=torch.uint8), torch.ones(1, 1, 16, 7)
     earlier = dark.clone()
     earlier[:, 0, :30] = 255

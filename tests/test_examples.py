@@ -56,7 +56,8 @@ def test_a_robomimic_checkpoint(tmp_path):
     obs_utils.initialize_obs_utils_with_config(config)
     shapes = {"agentview_image": [3, 64, 64], **{key: [size] for key, size in ROBOMIMIC_KEYS.items()}}
     model = algo_factory("bc", config, shapes, 7, torch.device("cpu"))
-    env_meta = json.loads(json.dumps({"env_name": "Lift", "env_kwargs": read_control({"kp": 200}).env_kwargs()}))
+    settings = {"controller_configs": read_control({"kp": 200}).arm_config("1.5"), "control_freq": 20}
+    env_meta = json.loads(json.dumps({"env_name": "Lift", "env_kwargs": settings}))
     train_utils.save_model(model, config, env_meta, {"all_shapes": shapes, "ac_dim": 7}, tmp_path / "bc.pth")
     shown = run("robomimic_policy", tmp_path, "bc.pth --episodes 1 --max-steps 2")
-    assert shown.partition("| bc.pth (rgb) |")[2].count("0/1)") == 4
+    assert shown.partition("| bc.pth (rgb) |")[2].count("0/1)") == 4, "each cell is one episode, without an error"

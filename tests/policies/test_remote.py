@@ -18,6 +18,7 @@ from canon_gym.evaluation.run import EpisodeErrors
 from canon_gym.policies import wire
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.policy import StepContext
+from canon_gym.policies.serve import policy_server
 from tests.support import COMMAND, DEVELOPMENT_SEED, lines_of, on_ray
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -126,6 +127,19 @@ def test_options_after_an_address_are_honoured_or_refused():
                 evaluate("CanonLift-ID", address + options)
         evaluate("CanonLift-ID", f"{address}?n_action_steps=5&view=rgb&image_size=24x32", episodes=1, max_steps=12)
     assert asked == [(step, (24, 32, 3)) for step in (0, 5, 10)]
+
+
+def test_two_clients_cannot_mix_the_memory_of_a_served_policy():
+    with policy_server(load_policy(lambda _: np.ones(7)), port=0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        first, second = (load_policy(f"ws://127.0.0.1:{server.socket.getsockname()[1]}") for _ in range(2))
+        answers = [
+            client.predict(BATCH, [StepContext(0, 5, step, "")])[0]
+            for client, step in [(first, 0), (first, 1), (second, 0), (first, 2)]
+        ]
+        second.close()
+    assert np.array_equal(answers[:3], np.ones((3, 7)))
+    assert "another client" in str(answers[3])
 
 
 def test_a_share_on_ray_reserves_a_gpu_if_it_needs_one():

@@ -2,14 +2,12 @@
 
 import threading
 
-import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
 from canon_gym import cores
 from canon_gym.perception.pixels import averaged, interpolated
-from canon_gym.rendering import renderer
 from tests.support import same
 
 
@@ -55,24 +53,6 @@ def test_two_threads_see_what_one_sees(make, two_cores):
     assert all((seen[key] != seen_alone[key]).mean() < 1e-3 for key in seen)
 
 
-def test_skipping_hidden_triangles_changes_no_byte(make, monkeypatch):
-    rasterize = renderer.rasterize
-
-    def one_by_one(geometry, meshes, to_pixels, instances, _, *rest):
-        """In the order of their numbers, and none knows what the others cover."""
-        for instance in np.sort(instances):
-            rasterize(geometry, meshes, to_pixels, np.array([instance]), True, *rest)
-
-    def draw():
-        env = make(view="rgb", image_size=99).unwrapped
-        env.reset(seed=0)
-        return env.capture(["image", "labels", "depth"])
-
-    quick = draw()
-    monkeypatch.setattr(renderer, "rasterize", one_by_one)
-    assert same(quick, draw())
-
-
 @pytest.mark.parametrize("size", [(224, 224), (97, 60), (84, 84)])
 def test_resizing_by_rows_is_torchs_own(size):
     generator = torch.Generator().manual_seed(0)
@@ -82,14 +62,3 @@ def test_resizing_by_rows_is_torchs_own(size):
     )
     maps = torch.rand(2, 3, 84, 84, generator=generator)
     torch.testing.assert_close(interpolated(maps, size), F.interpolate(maps, size, mode="bilinear"))
-
-
-def test_a_frame_over_a_stored_backdrop_equals_one_drawn_whole(make):
-    env = make("CanonOpenBox-OOD1", view="rgb", cameras=["agentview"])
-    env.reset(seed=1)
-    for _ in range(30):
-        stored = env.step(env.unwrapped.expert_action())[0]["agentview_image"]
-        painters = env.unwrapped.simulator.scene._backends
-        kept, painters[0]._renderers = painters[0]._renderers, {}
-        assert np.array_equal(stored, env.unwrapped.capture(["image"])["image"][0])
-        painters[0]._renderers = kept

@@ -76,3 +76,33 @@ def clamp(value: Any, low: Any, high: Any) -> Any:
     """NaN becomes `low`, so that a clamped index is always safe."""
     value = value if value > low else low
     return value if value < high else high
+
+
+@inline
+def smaller(a: Any, b: Any) -> Any:
+    return a if a < b else b
+
+
+@inline
+def larger(a: Any, b: Any) -> Any:
+    return a if a > b else b
+
+
+@inline
+def saturate(colour: Vector) -> Vector:
+    return clamp(colour[0], 0.0, 1.0), clamp(colour[1], 0.0, 1.0), clamp(colour[2], 0.0, 1.0)
+
+
+@inline
+def get(rows: np.ndarray, column: int) -> Vector:
+    return rows[0, column], rows[1, column], rows[2, column]
+
+
+@inline
+def put(rows: np.ndarray, column: int, value: Vector) -> None:
+    rows[0, column], rows[1, column], rows[2, column] = value
+
+
+@inline
+def columns(rows: np.ndarray) -> tuple[Vector, Vector, Vector]:
+    return get(rows, 0), get(rows, 1), get(rows, 2)

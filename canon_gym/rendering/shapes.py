@@ -23,27 +23,36 @@ def plane(xs: np.ndarray, ys: np.ndarray) -> Mesh:
 
 
 def cylinder(slices: int, stacks: int) -> Mesh:
-    heights, radii = np.linspace(-1, 1, stacks + 1), np.linspace(0, 1, stacks + 1)
+    radii = np.linspace(0, 1, stacks + 1)
     return _join(
         [
             _lathe(slices, radii, -1, (0, -1)),
-            _lathe(slices, 1, heights, (1, 0)),
+            tube(slices, stacks),
             _lathe(slices, radii[::-1], 1, (0, 1)),
         ]
     )
 
 
-def capsule(slices: int, stacks: int, half_length: float = 0) -> Mesh:
-    """Radius 1; a sphere if it has no length."""
+def underside(mesh: Mesh) -> Mesh:
+    """The same triangles, seen from behind. They keep their normals, as OpenGL lights only one side."""
+    return Mesh(mesh.corners[:, ::-1], mesh.normals[:, ::-1])
+
+
+def tube(slices: int, stacks: int) -> Mesh:
+    """A cylinder without its ends."""
+    return _lathe(slices, 1, np.linspace(-1, 1, stacks + 1), (1, 0))
+
+
+def dome(slices: int, stacks: int, up: bool, base: float = 0) -> Mesh:
+    """The upper or lower half of a sphere whose centre is at the height `base`."""
     angles = np.linspace(0, np.pi / 2, stacks // 2 + 1)
     cosine, sine = np.cos(angles), np.sin(angles)
-    parts = [
-        _lathe(slices, sine, -cosine - half_length, (sine, -cosine)),
-        _lathe(slices, cosine, sine + half_length, (cosine, sine)),
-    ]
-    if half_length:
-        parts.append(_lathe(slices, 1, np.linspace(-half_length, half_length, stacks + 1), (1, 0)))
-    return _join(parts)
+    radius, height = (cosine, sine) if up else (sine, -cosine)
+    return _lathe(slices, radius, height + base, (radius, height))
+
+
+def sphere(slices: int, stacks: int) -> Mesh:
+    return _join([dome(slices, stacks, up=False), dome(slices, stacks, up=True)])
 
 
 def _lathe(slices: int, radius: np.ndarray | float, height: np.ndarray | float, normal: tuple) -> Mesh:

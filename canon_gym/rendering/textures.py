@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from canon_gym.rendering.kernel import Vector, clamp, inline
+from canon_gym.rendering.mipmaps import MIPMAPS
 
 MAX_LEVELS = 16
 
@@ -20,8 +21,8 @@ class Textures(NamedTuple):
     first_extra: int
 
 
-def pack(textures: Sequence[np.ndarray]) -> Textures:
-    """Each texture is (faces, H, W, 3) uint8, with one face or a cube's six."""
+def pack(textures: Sequence[np.ndarray], mipmaps: str) -> Textures:
+    """Each texture is (faces, H, W, 3) uint8, with one face or a cube's six. `mipmaps` is a key of `MIPMAPS`."""
     texels, used = [np.zeros(0, np.uint32)], 0
     levels = np.zeros((len(textures), MAX_LEVELS, 4), np.int64)
     for index, texture in enumerate(textures):
@@ -31,14 +32,13 @@ def pack(textures: Sequence[np.ndarray]) -> Textures:
             levels[index, level] = used, width, height, width * height * (len(faces) > 1)
             texels += [np.frombuffer(face.tobytes("raw", "RGBX"), "<u4") for face in faces]
             used += width * height * len(faces)
-            half = max(width // 2, 1), max(height // 2, 1)
-            faces = [face.resize(half, Image.Resampling.BOX) for face in faces]
+            faces = [MIPMAPS[mipmaps](face) for face in faces]
     return Textures(np.concatenate(texels), levels, np.zeros(0, np.uint32), len(levels))
 
 
-def extended(packed: Textures, extra: Sequence[np.ndarray]) -> Textures:
+def extended(packed: Textures, extra: Sequence[np.ndarray], mipmaps: str) -> Textures:
     """`packed` is as `pack` made it."""
-    added = pack(extra)
+    added = pack(extra, mipmaps)
     return packed._replace(levels=np.concatenate([packed.levels, added.levels]), extra=added.texels)
 
 

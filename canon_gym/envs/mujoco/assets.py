@@ -1,8 +1,8 @@
 """A MuJoCo model's meshes and textures, in the fast renderer's form. Built once per model and shared."""
 
-from collections.abc import Hashable
 from functools import lru_cache
 from types import SimpleNamespace
+from typing import TypeAlias
 
 import mujoco
 import numpy as np
@@ -15,49 +15,33 @@ from canon_gym.rendering.geometry import Mesh
 
 Kind = SimpleNamespace(**{name: int(kind) for name, kind in mujoco.mjtGeom.__members__.items()})
 """MuJoCo's kinds of geom as plain numbers. Its own enum takes microseconds to compare with NumPy's."""
-MAX_PLANE_CELLS = 100
+BOX, CYLINDER, SPHERE, TUBE, TOP_DOME, BOTTOM_DOME, COIN, PRIMITIVES = range(8)
+"""The first meshes of every geometry. A capsule is a tube between two domes, and a coin is a cylinder with a
+sixteenth of the triangles."""
 
-
-def shape_of(model: mujoco.MjModel, geom: int) -> tuple[tuple[Hashable, ...], tuple[float, ...]]:
-    """What a geom's unit mesh depends on, and the scale that gives the mesh the geom's size."""
-    kind, (x, y, z) = int(model.geom_type[geom]), model.geom_size[geom].tolist()
-    if kind == Kind.mjGEOM_MESH:
-        return (kind, int(model.geom_dataid[geom])), (1, 1, 1)
-    if kind == Kind.mjGEOM_PLANE:
-        return (kind, x, y, z), (1, 1, 1)
-    if kind == Kind.mjGEOM_CAPSULE:
-        return (kind, y / x), (x, x, x)
-    if kind == Kind.mjGEOM_CYLINDER:
-        return (kind,), (x, x, y)
-    return (kind,), (x, x, x) if kind == Kind.mjGEOM_SPHERE else (x, y, z)
+Plane: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
+"""The coordinates at which it is cut in x and in y."""
 
 
 @lru_cache(maxsize=8)
-def packed_meshes(model: mujoco.MjModel, keys: tuple[tuple, ...], props: tuple[Prop, ...]) -> geometry.Geometry:
-    """The props' meshes follow those of `keys`."""
-    return geometry.pack([*(_mesh(model, *key) for key in keys), *map(_prop_mesh, props)])
+def packed_meshes(
+    model: mujoco.MjModel, meshes: tuple[int, ...], planes: tuple[Plane, ...], props: tuple[Prop, ...]
+) -> geometry.Geometry:
+    """The primitives, then the model's `meshes`, each plane with its underside after it, and the props."""
+    quality = model.vis.quality
+    detail = quality.numslices, quality.numstacks
+    parts = [shapes.box(quality.numquads), shapes.cylinder(*detail), shapes.sphere(*detail), shapes.tube(*detail)]
+    parts += [shapes.dome(*detail, up=True, base=1), shapes.dome(*detail, up=False, base=-1)]
+    parts += [shapes.cylinder(quality.numslices, 1)]
+    parts += [_model_mesh(model, index) for index in meshes]
+    for xs, ys in planes:
+        parts += [top := shapes.plane(np.array(xs), np.array(ys)), shapes.underside(top)]
+    return geometry.pack([*parts, *map(_prop_mesh, props)])
 
 
 def _prop_mesh(prop: Prop) -> Mesh:
     corners = prop.triangles
     return Mesh(prop.vertices[corners], prop.normals[corners], None if prop.uv is None else prop.uv[corners])
-
-
-def _mesh(model: mujoco.MjModel, kind: int, *values: float) -> Mesh:
-    quality = model.vis.quality
-    if kind == Kind.mjGEOM_MESH:
-        return _model_mesh(model, int(values[0]))
-    if kind == Kind.mjGEOM_PLANE:
-        return shapes.plane(_cuts(values[0], values[2]), _cuts(values[1], values[2]))
-    if kind == Kind.mjGEOM_BOX:
-        return shapes.box(quality.numquads)
-    if kind == Kind.mjGEOM_CYLINDER:
-        return shapes.cylinder(quality.numslices, quality.numstacks)
-    return shapes.capsule(quality.numslices, quality.numstacks, *values)
-
-
-def _cuts(half_size: float, half_cell: float) -> np.ndarray:
-    return np.linspace(-half_size, half_size, 1 + round(np.clip(half_size / half_cell, 1, MAX_PLANE_CELLS)))
 
 
 def _model_mesh(model: mujoco.MjModel, index: int) -> Mesh:
@@ -72,29 +56,33 @@ def _model_mesh(model: mujoco.MjModel, index: int) -> Mesh:
 
 
 @lru_cache(maxsize=8)
-def packed_textures(model: mujoco.MjModel, textured: tuple[Prop, ...]) -> textures.Textures:
+def packed_textures(model: mujoco.MjModel, textured: tuple[Prop, ...], mipmaps: str) -> textures.Textures:
     """The props' textures follow the model's."""
     own = [_texture(model, index) for index in range(model.ntex)]
-    return textures.pack([*own, *(np.asarray(prop.texture)[None] for prop in textured)])
+    return textures.pack([*own, *(np.asarray(prop.texture)[None] for prop in textured)], mipmaps)
 
 
-def of_material(model: mujoco.MjModel, values: np.ndarray, default: float) -> np.ndarray:
-    """A material's values, per geom. The id of no material, -1, picks the appended default."""
-    return np.concatenate([values, np.full((1, *values.shape[1:]), default, values.dtype)])[model.geom_matid]
+def of_material(materials: np.ndarray, values: np.ndarray, default: float) -> np.ndarray:
+    """The values of the materials with these ids. The id of no material, -1, picks the appended default."""
+    return np.concatenate([values, np.full((1, *values.shape[1:]), default, values.dtype)])[materials]
+
+
+def colours(model: mujoco.MjModel, materials: np.ndarray, rgba: np.ndarray) -> np.ndarray:
+    """(shapes, 4). A shape's own `rgba` counts where it has no material, or is not MuJoCo's default grey."""
+    own = (materials < 0) | (rgba != (0.5, 0.5, 0.5, 1)).any(axis=1)
+    return np.where(own[:, None], rgba, of_material(materials, model.mat_rgba, 0))
 
 
 def geom_colours(model: mujoco.MjModel) -> np.ndarray:
-    """(geoms, 4). A geom's own colour counts where it has no material, or is not MuJoCo's default grey."""
-    own = (model.geom_matid < 0) | (model.geom_rgba != (0.5, 0.5, 0.5, 1)).any(axis=1)
-    return np.where(own[:, None], model.geom_rgba, of_material(model, model.mat_rgba, 0))
+    return colours(model, model.geom_matid, model.geom_rgba)
 
 
-def geom_textures(model: mujoco.MjModel) -> np.ndarray:
-    return of_material(model, model.mat_texid[:, mujoco.mjtTextureRole.mjTEXROLE_RGB], -1)
+def textures_of(model: mujoco.MjModel, materials: np.ndarray) -> np.ndarray:
+    return of_material(materials, model.mat_texid[:, mujoco.mjtTextureRole.mjTEXROLE_RGB], -1)
 
 
 def mean_colour(model: mujoco.MjModel, assets: mujoco.MjModel, geom: int) -> Colour:
-    texture = geom_textures(model)[geom]
+    texture = textures_of(model, model.geom_matid)[geom]
     tint = 1 if texture < 0 else _texture(assets, texture)[:, ::8, ::8].mean(axis=(0, 1, 2)) / 255
     red, green, blue = (geom_colours(model)[geom, :3] * tint).tolist()
     return red, green, blue

@@ -4,11 +4,12 @@ An element is a geom or a site. Geoms keep their ids, and the sites are numbered
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 import mujoco
 import numpy as np
 
+from canon_gym.errors import InputError
 from canon_gym.frames import Frame
 from canon_gym.ood_variants.appearance import Overrides
 from canon_gym.ood_variants.props import Placed, Prop
@@ -30,6 +31,8 @@ class Source(NamedTuple):
     site_groups: tuple[int, ...]
     has_role: np.ndarray
     """(1 + elements,) bool, by the values of "elements"."""
+    mipmaps: str
+    """The fast renderer's: a key of `rendering.mipmaps.MIPMAPS`."""
 
 
 class Layer(NamedTuple):
@@ -48,6 +51,10 @@ class Backend(Protocol):
         self, cameras: Sequence[int], shape: tuple[int, int], colour: bool, centres: bool, layer: Layer
     ) -> list[Frame]:
         """Per camera: "image" if `colour`; "elements" (1 + the element, or 0) and "depth" if `centres`."""
+
+
+def refuse(feature: str) -> NoReturn:
+    raise InputError(f'The fast renderer cannot render {feature}. Use renderer="native".')
 
 
 def with_markers(solid: Frame, markers: Frame, has_role: np.ndarray) -> Frame:

@@ -12,11 +12,12 @@ from canon_gym.envs.mujoco.assets import mean_colour
 from canon_gym.envs.mujoco.backend import Backend, Layer, Source
 from canon_gym.envs.mujoco.cameras import extrinsics, intrinsics
 from canon_gym.envs.mujoco.versions import is_orthographic
-from canon_gym.errors import InputError
+from canon_gym.errors import InputError, one_of
 from canon_gym.frames import TABLE, Frame, Label, labels_of, stack
 from canon_gym.ood_variants.appearance import ID_OPTICS, SURFACES, Optics, Overrides, Scene
 from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.props import Placed, Prop, Tabletop
+from canon_gym.rendering.mipmaps import MIPMAPS
 
 VISIBLE_GROUPS = (1, 2)
 """robosuite renders these geom groups, and hides the collision geoms of group 0."""
@@ -29,6 +30,9 @@ class MujocoScene(Scene):
 
     Meshes and textures are read from `assets` alone, so `model` may have placeholders with the same ids. What is
     built from `assets` is shared by all scenes over it, and it must not change. `xml` gives its source.
+
+    With `mipmaps="opengl"`, the fast renderer shrinks textures as the native one does. "box" is smoother, and is
+    what the bundled policies were trained on.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class MujocoScene(Scene):
         site_parts: np.ndarray | None = None,
         geom_groups: Collection[int] = VISIBLE_GROUPS,
         site_groups: Collection[int] = MUJOCO_GROUPS,
+        mipmaps: str = "box",
     ) -> None:
         super().__init__()
         self._model, self._data, self._parts, self._landmarks = model, data, parts, landmarks
@@ -57,7 +62,9 @@ class MujocoScene(Scene):
             for name, values in SURFACES.items()
         }
         has_role = labels_of(self._part_of) != Label.BACKGROUND
-        self._source = Source(model, data, assets, tuple(geom_groups), tuple(site_groups), has_role)
+        self._source = Source(
+            model, data, assets, tuple(geom_groups), tuple(site_groups), has_role, one_of("mipmaps", mipmaps, MIPMAPS)
+        )
         self._new_backend: Callable[[], Backend]
         if renderer == "fast":
             from canon_gym.envs.mujoco.fast import FastBackend

@@ -8,7 +8,7 @@ from functools import lru_cache
 import mujoco
 import numpy as np
 
-from canon_gym.envs.mujoco.versions import add_shell, filled, spec_of
+from canon_gym.envs.mujoco.versions import add_shell, filled, keep_frame, spec_of
 from canon_gym.ood_variants.appearance import SURFACES, TEXTURE_SIZE, TILES, Texture
 from canon_gym.ood_variants.props import Prop
 
@@ -70,6 +70,8 @@ def uploads_with(recipe: Recipe, props: tuple[Prop, ...]) -> Uploads:
     model = spec.compile()
     for name, pixels in images.items():
         _write(model, name, pixels)
+    for index, prop in enumerate(props):
+        keep_frame(model, model.mesh(prop_name(index)).id, prop.vertices, prop.normals)
     return Uploads(model)
 
 

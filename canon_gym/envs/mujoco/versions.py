@@ -54,3 +54,12 @@ def add_shell(spec: mujoco.MjSpec, **attributes: Any) -> Any:
     """A mesh that need not enclose a volume. Before 3.3.0, only the mesh of a geom has to."""
     shell = {"inertia": mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL} if VERSION >= (3, 3, 0) else {}
     return filled(spec.add_mesh(), **attributes, **shell)
+
+
+def keep_frame(model: mujoco.MjModel, mesh: int, vertices: np.ndarray, normals: np.ndarray) -> None:
+    """MuJoCo moves a mesh to its centre of mass and principal axes. Older versions record the way back only for the
+    mesh of a geom; there, put the given vertices and normals back."""
+    if not model.mesh_pos[mesh].any():
+        model.mesh_quat[mesh] = 1, 0, 0, 0
+        model.mesh_vert[model.mesh_vertadr[mesh] :][: len(vertices)] = vertices
+        model.mesh_normal[model.mesh_normaladr[mesh] :][: len(normals)] = normals

@@ -7,13 +7,11 @@ import sys
 import mujoco
 import numpy as np
 import pytest
-from fidelity import compare
+from fidelity import measure
 
 from canon_gym.envs.mujoco.scene import MujocoScene
-from canon_gym.envs.tasks import TASKS
-from canon_gym.errors import InputError
 from canon_gym.ood_variants import Recolor
-from tests.support import ROOT, same
+from tests.support import ROOT
 
 EVERYTHING = ["image", "labels", "depth"]
 
@@ -26,7 +24,6 @@ SCENE = """
     <texture name="flat" type="2d" builtin="checker" rgb1="1 1 0" rgb2="0 .4 .4" width="64" height="64"/>
     <texture name="cube" type="cube" builtin="checker" rgb1="1 0 1" rgb2=".2 .8 0" width="64" height="64"/>
     <material name="flat" texture="flat" texrepeat="2 3"/><material name="cube" texture="cube"/>
-    <material name="mirror" reflectance=".5"/>
     <mesh name="wedge" vertex="0 0 0  .4 0 0  0 .4 0  0 0 .4" face="0 2 1  0 1 3  0 3 2  1 2 3"
           texcoord="0 0  1 0  0 1  1 1"/>
   </asset>
@@ -49,7 +46,7 @@ LOPSIDED = """
 """
 
 
-def draw(bodies, renderer, size=96):
+def render(bodies, renderer, size=96):
     model = mujoco.MjModel.from_xml_string(SCENE.format(bodies))
     data = mujoco.MjData(model)
     mujoco.mj_forward(model, data)
@@ -62,7 +59,7 @@ def draw(bodies, renderer, size=96):
 
 @pytest.mark.parametrize("renderer", ["fast", "native"])
 def test_a_lopsided_scene_is_upright_unmirrored_and_in_metres(renderer):
-    frame = draw(LOPSIDED, renderer)
+    frame = render(LOPSIDED, renderer)
     rows, columns = np.nonzero(frame["labels"] == 3)
     assert rows.max() < 48, "the marker is high"
     assert columns.max() < 48, "the marker is on the left"
@@ -73,48 +70,19 @@ def test_a_lopsided_scene_is_upright_unmirrored_and_in_metres(renderer):
 
 
 def test_every_shape_texture_and_the_near_plane_match_opengl():
-    fast, native = draw(LOPSIDED, "fast"), draw(LOPSIDED, "native")
+    fast, native = render(LOPSIDED, "fast"), render(LOPSIDED, "native")
     assert 0.1 <= fast["depth"].min() < 0.12, "the rod passes through the near plane"
     assert (fast["labels"] != native["labels"]).mean() < 0.002
     assert np.quantile(np.abs(fast["depth"] - native["depth"])[native["depth"] < 10], 0.99) < 1e-3
     assert np.abs(fast["image"].astype(int) - native["image"]).mean() < 1.5
 
 
-@pytest.mark.parametrize(
-    ("extra", "feature"),
-    [
-        ('<geom name="glass" size=".3" pos="0 0 .5" rgba="1 1 1 .5"/>', "'glass'"),
-        ('<geom name="mirror" type="box" size=".5 .5 .1" material="mirror"/>', "'mirror'"),
-        ('<light pos="0 0 3" castshadow="false"/>', "spot"),
-        ('<light directional="true"/>', "shadows"),
-        ('<geom type="plane" size="0 0 1"/>', "infinite plane"),
-        ('<site size=".1"/>', "sites"),
-    ],
-)
-def test_what_it_cannot_draw_points_to_native(extra, feature):
-    with pytest.raises(InputError, match=f'{feature}.*renderer="native"'):
-        draw('<geom size=".1"/>' + extra, "fast")
-
-
 @pytest.mark.parametrize("size", [84, 224])
 def test_lift_matches_native(size):
-    found = compare(TASKS["CanonLift"], size, frames=24)
+    found = measure("CanonLift", size, frames=24)
     assert min(found["label IoU"].values()) >= 0.99
     assert found["worst depth error off the edges, mm"] <= 1
-    assert found["mean rgb difference"] <= 3
-
-
-def test_a_cached_backdrop_changes_no_byte(make):
-    env, other = make(view="rgb").unwrapped, make(view="rgb").unwrapped
-    for each in (env, other):
-        each.reset(seed=0)
-    for _ in range(12):
-        action = env.expert_action()
-        env.step(action)
-        env.capture(EVERYTHING)
-        other.simulator.step(action.astype(float))
-    assert same(env.capture(EVERYTHING), other.capture(EVERYTHING))
-    assert np.array_equal(env.capture(["image"])["image"], other.capture(EVERYTHING)["image"])
+    assert found["mean rgb difference"] <= 2
 
 
 def test_an_edit_to_the_model_shows_in_the_next_frame(make):

@@ -18,6 +18,8 @@ Function = Callable[..., Any] | str
 """A function, or "module:function" for one that is imported only when an env is built."""
 TARGET_MARK = "{target}"
 """In an instruction or a prompt, stands for what the episode calls its target."""
+_NAME = r"[A-Za-z]\w*(/\w+(-(?!(ID|OOD[1-3]|v\d+)$)\w+)*)?"
+"""After a family's name and a slash, it may have dashes, but does not end like a variant or like a version."""
 
 
 class Adapter(NamedTuple):
@@ -132,8 +134,10 @@ class Task:
     """How the env was built, for a run's record."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z]\w*", self.name, re.ASCII):
-            raise InputError(f'A task\'s name is letters, digits and "_", such as "MyStack"; not {self.name!r}.')
+        if not isinstance(self.name, str) or not re.fullmatch(_NAME, self.name, re.ASCII):
+            raise InputError(
+                f'A task\'s name is letters, digits and "_", such as "MyStack" or "Mine/pick-place"; not {self.name!r}.'
+            )
         if not isinstance(self.instruction, str) or not self.instruction.strip():
             raise InputError(
                 f'instruction must be the task in words, such as "open the door"; not {self.instruction!r}.'

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, TypeAlias
 
@@ -35,6 +35,9 @@ class Label(IntEnum):
     """What else the policy must see: a tool, a lid, an obstacle."""
 
 
+ROLES = (Label.TARGET, Label.GOAL, Label.OTHER)
+"""The labels of a task's objects. Every task has a target."""
+TARGET_ALONE = (Label.TARGET,)
 TABLE = 6
 
 PARTS: dict[str, tuple[int, ...]] = {
@@ -56,6 +59,21 @@ def is_robot(labels: Array) -> Array:
 
 def is_target(labels: Array) -> Array:
     return labels == int(Label.TARGET)
+
+
+def is_object(labels: Array) -> Array:
+    """Whether a label is one of `ROLES`."""
+    return labels >= int(Label.TARGET)
+
+
+def label_names(labels: Iterable[Label]) -> list[str]:
+    """As files and messages have them."""
+    return [label.name.lower() for label in labels]
+
+
+def named_roles(names: Collection[str]) -> tuple[Label, ...]:
+    """The `ROLES` among these `label_names`."""
+    return tuple(role for role in ROLES if role.name.lower() in names)
 
 
 def as_rgb(image: Any) -> np.ndarray:

@@ -86,14 +86,16 @@ def distill(
         )
         examples = {"image": rows[:, :3].transpose(0, 2, 3, 1), "labels": rows[:, 3], "coverage": rows[:, 4:]}
         network, loss = fit_segmenter(examples, budget, seed, where, space.snapshot)
-        save_segmenter(out, network, [task.scene for task in tasks], cameras, resolution, training, ["labels"])
+        save_segmenter(
+            out, network, {task.scene: network.roles for task in tasks}, cameras, resolution, training, ["labels"]
+        )
     return loss
 
 
 def _example(frame: Frame, side: int) -> np.ndarray:
     """(N, 8, side, side) uint8: the image, the labels, and the coverage that `augment` repaints by."""
     images, labels = (as_tensor(frame[channel], torch.device("cpu")) for channel in ("image", "labels"))
-    shares = torch.stack([labels == int(label) for label in Label], dim=1)
+    shares = torch.stack([labels == int(label) for label in list(Label)[:4]], dim=1)
     images, shares = (F.interpolate(x.float(), (side, side), mode="area") for x in (images.permute(0, 3, 1, 2), shares))
     # A teacher's outline is a pixel off here and there. Softened, it leaves no fringe of the old colour to go by.
     behind, arm, gripper, target = shares.lerp(_mean(shares, 3), 0.5).split(1, dim=1)

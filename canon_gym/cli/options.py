@@ -46,6 +46,10 @@ Cameras = Annotated[list[str] | None, Option("--camera", help="Repeat for each c
 VideoCameras = Annotated[
     list[str] | None, Option("--camera", help="An HDF5 file's cameras to use, or a name for a video's. Repeat.")
 ]
+Data = Annotated[
+    Path | None,
+    Option(help="Demonstrations whose states to render. [default: the expert's episodes, or else random actions]"),
+]
 Renderer = Annotated[str | None, Option(help="fast or native. [default: the task's]")]
 Device = Annotated[str, Option(help="Where networks run: cpu, cuda or auto.")]
 Groups = Annotated[

@@ -11,6 +11,7 @@ from canon_gym.cli.interrupt import resumable
 from canon_gym.cli.options import (
     VIDEO_INPUT,
     Cameras,
+    Data,
     Depth,
     Device,
     Masks,
@@ -82,6 +83,7 @@ def policy(
 def segmenter(
     task: Annotated[str, Argument(help="Such as CanonLift. Only its ID scene is rendered.")],
     out: Out,
+    data: Data = None,
     cameras: Cameras = None,
     renderer: Renderer = None,
     frames: Annotated[int | None, Option(help="Images to render and train on. [default: 2400]")] = None,
@@ -97,13 +99,15 @@ def segmenter(
     found, variants = lookup(task)
     if "ID" not in variants:
         raise InputError(f"The presets are a test set, and nothing trains on them. Use {found.name}.")
+    from canon_gym.datasets.states import read_states
     from canon_gym.perception.train import BUDGET, train_segmenter
 
+    demonstrations = [read_states(data, found)] if data else []
     budget = _budget(BUDGET, steps=steps, batch_size=batch_size, learning_rate=learning_rate)
     with resumable(partial_folder(out)):
         loss = train_segmenter(
             found, out, cameras=cameras or None, renderer=renderer, start=start, budget=budget, seed=seed,
-            device=device, **_given(frames=frames, clutter=clutter),
+            device=device, demonstrations=demonstrations, **_given(frames=frames, clutter=clutter),
         )  # fmt: skip
     print(f"Wrote {out}, for masks= and depth=. Final loss: {loss:.3f}.")
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from canon_gym.envs.task_env import TaskEnv
+from canon_gym.frames import TARGET_ALONE, label_names
 from canon_gym.ood_variants import Shift, describe
 
 CHANNELS = ("image", "labels", "depth")
-"""From these, training can draw any view."""
+"""From these, training can render any view."""
 
 
 def row(env: TaskEnv, observation: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -25,4 +26,6 @@ def attributes(env: TaskEnv) -> dict[str, str]:
 
 def about(env: TaskEnv, env_id: str, shifts: Iterable[Shift]) -> dict[str, Any]:
     setup = {name: value for name, value in env.config.simulator_record().items() if name != "proprio"}
+    if env.task.roles != TARGET_ALONE:
+        setup["roles"] = label_names(env.task.roles)
     return {"env_id": env_id, "shifts": [describe(shift) for shift in shifts], **setup, "versions": env.task.versions()}

@@ -11,12 +11,13 @@ import numpy as np
 from gymnasium import spaces
 
 from canon_gym.config import EnvConfig, ImageSize
+from canon_gym.envs.motion import StoredEpisode
 from canon_gym.envs.phrase import PHRASE
 from canon_gym.envs.simulator import Controllable, Naming, Replaying, Restorable, Simulator
 from canon_gym.envs.task import TARGET_MARK, Task
 from canon_gym.errors import InputError, one_of
 from canon_gym.frames import Frame, to_observation
-from canon_gym.ood_variants import apply_shifts, as_shifts
+from canon_gym.ood_variants import Shift, apply_shifts, as_shifts
 from canon_gym.seeding import EVALUATION_SEEDS
 
 RENDER_SIZE = 256
@@ -113,6 +114,13 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         # Every step short of success costs, or a policy would be paid to put success off.
         reward = 1.0 if success else self.simulator.progress() - 1 if self.config.reward == "dense" else 0.0
         return self.observation(), reward, success, False, {"is_success": success}
+
+    def reset_to_stored(self, stored: StoredEpisode, seed: int, shifts: Sequence[Shift] = ()) -> None:
+        """Into a demonstration's first state. The seed is for the shifts."""
+        try:
+            self.reset(seed=seed, options={"shifts": shifts, "stored": (stored.model_file, stored.states[0])})
+        except InputError as error:
+            raise InputError(f"{stored.name} cannot be restored. {error}") from error
 
     def restore(self, state: np.ndarray) -> bool:
         """Like `step`, into a stored state (see `Restorable.restore`)."""

@@ -1,5 +1,6 @@
 """Augmentation of ID frames in image space: no recoloured scene is ever rendered for training."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from canon_gym import jit
 from canon_gym.frames import TABLE, Frame, Label
 from canon_gym.perception.mottles import SIDE, mottles
 
-REGIONS = ((Label.BACKGROUND,), (Label.ARM, Label.GRIPPER), (Label.TARGET,), (TABLE,))
-_REPAINTED = (0.3, 0.2, 0.8, 0.85)
+_REGIONS = ((Label.BACKGROUND,), (Label.ARM, Label.GRIPPER), (Label.TARGET,), (TABLE,), (Label.GOAL,), (Label.OTHER,))
+TABLE_REGION = 3
+_REPAINTED = (0.3, 0.2, 0.8, 0.85, 0.5, 0.3)
 """How often each region gets a new colour."""
-_MOTTLED = (0.3, 0.15, 0.15, 0.45)
+_MOTTLED = (0.3, 0.15, 0.15, 0.45, 0.2, 0.15)
 """How often that is a pattern of two."""
 _REFRAMED, _ZOOM, _SLIDE = 0.45, 1.4, 0.12
 """How often an image is zoomed and slid, by up to what factor, and how far, in halves of its side."""
@@ -34,13 +36,18 @@ class _Paints(NamedTuple):
     """(5,): the shading's exponent, the gloss and its exponent, and the slopes of brightness across and down."""
 
 
+def regions(roles: Collection[Label]) -> tuple[tuple[int, ...], ...]:
+    """The parts in each row of a coverage. The rows after the last that these roles need are left out."""
+    return _REGIONS[: TABLE_REGION + 1 + max(roles) - Label.TARGET]
+
+
 def augment(images: np.ndarray, coverage: np.ndarray) -> np.ndarray:
-    """`images` is (N, H, W, 3), and `coverage` (N, regions, H, W) each region's share of a pixel; both uint8.
+    """`images` is (N, H, W, 3), and `coverage` (N, regions, H, W) the `regions`' shares of a pixel; both uint8.
 
     It samples from torch's global stream, which a training's snapshot keeps.
     """
     rng = np.random.default_rng(int(torch.randint(2**62, ())))
-    return _spoil(repaint(images, coverage, rng), rng)
+    return _corrupt(repaint(images, coverage, rng), rng)
 
 
 def repaint(images: np.ndarray, coverage: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -50,36 +57,36 @@ def repaint(images: np.ndarray, coverage: np.ndarray, rng: np.random.Generator) 
     alone. Left in, a fringe of the ID colour would give the outline away.
     """
     painted = np.array(images, order="C")
-    paints = _draw_paints(len(images), images.shape[2], rng)
+    paints = _sample_paints(len(images), coverage.shape[1], images.shape[2], rng)
     _repaint(np.ascontiguousarray(images), np.ascontiguousarray(coverage), paints, mottles(), painted)
     return painted
 
 
-def _draw_paints(count: int, width: int, rng: np.random.Generator) -> _Paints:
+def _sample_paints(count: int, rows: int, width: int, rng: np.random.Generator) -> _Paints:
     def uniform(low: float = 0, high: float = 1, values: int = 1) -> np.ndarray:
-        return rng.uniform(low, high, (count, len(REGIONS), values))
+        return rng.uniform(low, high, (count, rows, values))
 
     colour = uniform(0, 1.2, 3)
     colour = np.where(uniform() < 0.25, colour[..., :1] + uniform() ** 3 * uniform(-0.1, 0.1, 3), colour)
     colour = np.where(uniform() < 0.15, colour * uniform(0, 0.3), colour)
     # Now and then a region is close to the table's colour, so that shape and shading must do.
-    colour = np.where(uniform() < 0.1, colour[:, -1:] + uniform(-0.15, 0.15, 3), colour)
+    colour = np.where(uniform() < 0.1, colour[:, [TABLE_REGION]] + uniform(-0.15, 0.15, 3), colour)
     colours = np.stack([colour, colour + uniform(0.2, 1) * (uniform(0, 1.2, 3) - colour)], axis=2)
-    pattern = np.where(uniform()[..., 0] < _MOTTLED, rng.integers(len(mottles()), size=colour.shape[:2]), -1)
+    mottled = uniform()[..., 0] < _MOTTLED[:rows]
+    pattern = np.where(mottled, rng.integers(len(mottles()), size=colour.shape[:2]), -1)
 
     turn, zoom, squash = uniform(0, 2 * np.pi), np.exp(uniform(-1.8, 1)) * 84 / width, uniform(1, 1.8)
     cosine, sine, start = zoom * np.cos(turn), zoom * np.sin(turn), uniform(0, SIDE, 2)
-    rows = [cosine, -sine * squash, start[..., :1], sine, cosine * squash, start[..., 1:]]
-    mapping = np.concatenate([*rows, 0 * turn, uniform(0, 0.6) / width, 1 + 0 * turn], axis=2)
+    affine = [cosine, -sine * squash, start[..., :1], sine, cosine * squash, start[..., 1:]]
+    mapping = np.concatenate([*affine, 0 * turn, uniform(0, 0.6) / width, 1 + 0 * turn], axis=2)
     light = [uniform(0.3, 1.4), 0.3 * uniform() ** 2, uniform(0, 3), uniform(0, 0.12) * uniform(-1, 1, 2)]
-    return _Paints(
-        uniform()[..., 0] < _REPAINTED, colours, pattern, mapping.reshape(count, -1, 3, 3), np.concatenate(light, 2)
-    )
+    chosen = uniform()[..., 0] < _REPAINTED[:rows]
+    return _Paints(chosen, colours, pattern, mapping.reshape(count, -1, 3, 3), np.concatenate(light, 2))
 
 
 @jit.cached(nogil=True, fastmath=True, error_model="numpy")
 def _repaint(images: np.ndarray, coverage: np.ndarray, paints: _Paints, patterns: np.ndarray, out: np.ndarray) -> None:
-    count, regions, height, width = coverage.shape
+    count, rows, height, width = coverage.shape
     purity = (np.arange(256) / 255) ** 8
     chosen, colours, pattern, mapping, light = paints
     blend, touched = np.empty((height, width, 3), np.float32), np.empty((height, width), np.bool_)
@@ -87,10 +94,10 @@ def _repaint(images: np.ndarray, coverage: np.ndarray, paints: _Paints, patterns
     for n in range(count):
         image = images[n]
         blend[:], touched[:] = 0, False
-        for r in range(regions):
+        for r in range(rows):
             if chosen[n, r]:
                 touched |= coverage[n, r] > 0
-        for r in range(regions):
+        for r in range(rows):
             share, new, which = coverage[n, r], chosen[n, r], pattern[n, r]
             if new:
                 total, weight = 0.0, 1e-9
@@ -144,7 +151,7 @@ def _repaint(images: np.ndarray, coverage: np.ndarray, paints: _Paints, patterns
                         out[n, y, x, c] = min(blend[y, x, c] + 0.5, 255)
 
 
-def _spoil(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _corrupt(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Exposure, colour cast, blur and noise, each on a few images."""
     for index, (exposed, cast, blurred, noisy) in enumerate(rng.random((len(images), 4)) < (0.2, 0.15, 0.08, 0.08)):
         if exposed or cast or blurred or noisy:

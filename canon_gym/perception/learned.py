@@ -9,7 +9,7 @@ from canon_gym.cores import MAX_THREADS, has_idle_cores, side_by_side
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
 from canon_gym.files import BUNDLED
-from canon_gym.frames import Frame
+from canon_gym.frames import Frame, Label, label_names, named_roles
 from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import at_most_threads, pick_device, seeded
 from canon_gym.perception.network import UNet, labels_from
@@ -22,7 +22,7 @@ _CPU_BATCH = 8
 
 
 class LearnedPerception(Source):
-    """It works at its own resolution, and refuses scenes and cameras that it never saw."""
+    """It works at its own resolution, and refuses scenes, cameras and roles that it never saw."""
 
     def __init__(self, config: ModelConfig) -> None:
         """Without a checkpoint, the task's bundled weights."""
@@ -39,11 +39,17 @@ class LearnedPerception(Source):
         if unknown := [camera for camera in cameras if camera not in checkpoint["cameras"]]:
             known = f"knows the cameras {checkpoint['cameras']}, not {unknown}"
             raise _refusal(f"The segmenter {self.name!r} {known}", task, cameras)
+        self.roles = task.roles if task else predicted_roles(checkpoint)
+        if not set(self.roles) <= set(learned := predicted_roles(checkpoint, task.scene if task else None)):
+            known = f"predicts the roles {label_names(learned)}, and the task has {label_names(self.roles)}"
+            raise _refusal(f"The segmenter {self.name!r} {known}", task, cameras)
         self.sha256, self.channels = checkpoint.sha256, tuple(checkpoint.config.get("channels", ("labels", "depth")))
         self._resolution, self._device = checkpoint["resolution"], pick_device(config.device)
         self._squeezes = "teacher" in checkpoint.config.get("training", {})
         with seeded(0):
-            self._network = checkpoint.restore(UNet(checkpoint["widths"]))
+            self._network = checkpoint.restore(UNet(checkpoint["widths"], predicted_roles(checkpoint)))
+            if self._network.roles != self.roles:
+                self._network.set_roles(self.roles)
         self._network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def predict(
@@ -78,10 +84,15 @@ class LearnedPerception(Source):
             x = images.permute(0, 3, 1, 2) / 255
             x = x if size == inner else F.interpolate(x, inner, mode="bilinear")
         outputs = self._network(x)
-        seen = {"labels": labels_from(interpolated(outputs[:, :3], size))} if "labels" in channels else {}
+        seen = {"labels": labels_from(interpolated(outputs[:, :-1], size), self.roles)} if "labels" in channels else {}
         if "depth" in channels:
-            seen["depth"] = interpolated(outputs[:, 3:], size)[:, 0].exp()
+            seen["depth"] = interpolated(outputs[:, -1:], size)[:, 0].exp()
         return seen
+
+
+def predicted_roles(checkpoint: Checkpoint, scene: str | None = None) -> tuple[Label, ...]:
+    """Those that a segmenter has outputs for, or those of them that it was taught in this scene."""
+    return named_roles(checkpoint.config.get("scene_roles", {}).get(scene, checkpoint["labels"]))
 
 
 def _refusal(reason: str, task: Task | None, cameras: Sequence[str]) -> InputError:

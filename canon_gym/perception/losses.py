@@ -1,4 +1,4 @@
-"""The losses of section IV-B of "Choose What to Observe"."""
+"""The losses of section IV-B of "Choose What to Observe", and one for small objects."""
 
 import torch
 from torch.nn import functional as F
@@ -9,6 +9,17 @@ def mask_loss(logits: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
     truth, belief = masks.float(), logits.sigmoid()
     dice = (2 * (belief * truth).sum((2, 3)) + 1) / (belief.sum((2, 3)) + truth.sum((2, 3)) + 1)
     return F.binary_cross_entropy_with_logits(logits, truth) + 0.5 * (1 - dice).mean()
+
+
+def outline_loss(logits: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
+    """BCE averaged over each mask and two pixels around it, so that a thin object weighs as much as a large one.
+
+    Dice alone does not see to that: its gradient vanishes where a small object is confidently missed.
+    """
+    truth = masks.float()
+    near = F.max_pool2d(truth, 5, 1, 2)
+    errors = F.binary_cross_entropy_with_logits(logits, truth, reduction="none") * near
+    return (errors.sum((2, 3)) / near.sum((2, 3)).clamp(min=1)).mean()
 
 
 def silog(log_depth: torch.Tensor, depth: torch.Tensor, where: torch.Tensor, focus: float = 0.85) -> torch.Tensor:

@@ -9,9 +9,11 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from canon_gym.frames import Label, is_robot, is_target
+from canon_gym.frames import TARGET_ALONE, Label, is_robot
 
 WIDTHS = (24, 40, 64)
+_ABSENT = -4.0
+"""The logit of a role that has yet to be learned."""
 
 
 class _Layer(nn.Module):
@@ -31,10 +33,11 @@ class _Layer(nn.Module):
 
 
 class UNet(nn.Module):
-    """(N, 3, H, W) from 0 to 1, to (N, 4, H, W): the logits of robot, gripper and target, and log depth."""
+    """(N, 3, H, W) from 0 to 1, to (N, 3 + roles, H, W): the logits of robot, gripper and `roles`; log depth."""
 
-    def __init__(self, widths: Sequence[int] = WIDTHS) -> None:
+    def __init__(self, widths: Sequence[int] = WIDTHS, roles: Sequence[Label] = TARGET_ALONE) -> None:
         super().__init__()
+        self.roles = tuple(roles)
         fine, middle, coarse = widths
         self.down = nn.ModuleList(
             [
@@ -45,7 +48,7 @@ class UNet(nn.Module):
         )
         self.narrow = nn.ModuleList([nn.Conv2d(coarse, middle, 1), nn.Conv2d(middle, fine, 1)])
         self.up = nn.ModuleList([_Layer(middle, middle), _Layer(fine, fine)])
-        self.head = nn.Conv2d(fine, 4 * 2 * 2, 3, padding=1)
+        self.head = nn.Conv2d(fine, (3 + len(roles)) * 2 * 2, 3, padding=1)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         x, skips = images * 2 - 1, []
@@ -54,6 +57,20 @@ class UNet(nn.Module):
         for narrow, up, skip in zip(self.narrow, self.up, skips[-2::-1], strict=True):
             x = up(skip + F.interpolate(narrow(x), skip.shape[2:]))
         return F.pixel_shuffle(self.head(x), 2)
+
+    @torch.no_grad()
+    def set_roles(self, roles: Sequence[Label]) -> None:
+        """Keep the outputs that `roles` shares with the present ones. A new role starts out predicted nowhere."""
+        old, before, after = (
+            self.head,
+            ["robot", "gripper", *self.roles, "depth"],
+            ["robot", "gripper", *roles, "depth"],
+        )
+        self.roles, self.head = tuple(roles), nn.Conv2d(old.in_channels, len(after) * 2 * 2, 3, padding=1)
+        for name, blank in (("weight", 0.0), ("bias", _ABSENT)):
+            learned = dict(zip(before, getattr(old, name).chunk(len(before)), strict=True))
+            rows = [learned.get(output, torch.full_like(learned["robot"], blank)) for output in after]
+            getattr(self.head, name).copy_(torch.cat(rows))
 
     def _layers(self) -> list[_Layer]:
         return [module for module in self.modules() if isinstance(module, _Layer)]
@@ -86,12 +103,19 @@ class UNet(nn.Module):
                 layer.convolution, layer.norm = fuse_conv_bn_eval(layer.convolution, layer.norm), None
 
 
-def masks_of(labels: torch.Tensor) -> torch.Tensor:
-    """The (N, 3, H, W) truth for the three logits."""
-    return torch.stack([is_robot(labels), labels == int(Label.GRIPPER), is_target(labels)], dim=1)
+def masks_of(labels: torch.Tensor, roles: Sequence[Label] = TARGET_ALONE) -> torch.Tensor:
+    """The (N, 2 + roles, H, W) truth for the logits."""
+    return torch.stack([is_robot(labels), *(labels == int(label) for label in (Label.GRIPPER, *roles))], dim=1)
 
 
-def labels_from(outputs: torch.Tensor) -> torch.Tensor:
-    """The inverse. The gripper is a part of the robot, so that their seam leaves no hole; the target wins."""
-    robot, gripper, target = (outputs[:, :3] > 0).to(torch.uint8).unbind(dim=1)
-    return torch.maximum(robot + robot * gripper, target * int(Label.TARGET))
+def labels_from(logits: torch.Tensor, roles: Sequence[Label] = TARGET_ALONE) -> torch.Tensor:
+    """The inverse. The gripper is a part of the robot, so that their seam leaves no hole.
+
+    An object wins over the robot, and of several roles the likeliest wins.
+    """
+    robot, gripper, target = (logits[:, :3] > 0).to(torch.uint8).unbind(dim=1)
+    labels, best = torch.maximum(robot + robot * gripper, target * int(Label.TARGET)), logits[:, 2]
+    for index, role in enumerate(roles[1:], 3):
+        labels = labels.masked_fill(logits[:, index] > best.clamp(min=0), int(role))
+        best = best.maximum(logits[:, index])
+    return labels

@@ -1,6 +1,6 @@
 """Train the compact segmenter and its depth head, on ID frames alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,24 +9,27 @@ import numpy as np
 import torch
 
 from canon_gym.config import IMAGE_SIZE, EnvConfig
+from canon_gym.envs.motion import StoredEpisodes
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
 from canon_gym.files import StrPath, as_path, reserves_out
-from canon_gym.frames import Frame, Label, is_target
+from canon_gym.frames import TARGET_ALONE, Frame, Label, label_names
 from canon_gym.learning import checkpoint
 from canon_gym.learning.loop import TrainingConfig, fit
 from canon_gym.learning.runtime import check_batch, half_precision, pick_device, seeded
 from canon_gym.learning.workspace import workspace
 from canon_gym.perception.augment import augment, reframe
 from canon_gym.perception.examples import gather
-from canon_gym.perception.learned import KIND
-from canon_gym.perception.losses import mask_loss, silog
+from canon_gym.perception.learned import KIND, predicted_roles
+from canon_gym.perception.losses import mask_loss, outline_loss, silog
 from canon_gym.perception.network import WIDTHS, UNet, masks_of
 
 BUDGET = TrainingConfig(steps=2400, batch_size=16, learning_rate=1e-2)
 FRAMES = 2400
 CLUTTER = 0.25
+OUTLINE = 0.3
+"""The weight of `outline_loss`, for each role."""
 MAX_FRAMES = 100_000
 """They are held in memory, at 85 kB each."""
 
@@ -37,6 +40,7 @@ def train_segmenter(
     out: StrPath,
     *,
     others: Sequence[Task] = (),
+    demonstrations: Sequence[StoredEpisodes] = (),
     cameras: Sequence[str] | None = None,
     renderer: str | None = None,
     frames: int = FRAMES,
@@ -50,8 +54,10 @@ def train_segmenter(
 
     Args:
         others: Further scenes to learn, through the same cameras. The scenes share `frames` equally.
+        demonstrations: From `datasets.states.read_states`, for any of the scenes. A scene without follows its expert,
+            or else random actions.
         clutter: The share of the frames that has procedural distractors, where the simulator can show any.
-        start: A segmenter's folder, to go on from its weights.
+        start: A segmenter's folder, to go on from its weights. Its roles may be others.
     """
     out = as_path(out)
     task = lookup(task)[0] if isinstance(task, str) else task
@@ -64,33 +70,48 @@ def train_segmenter(
         scenes.setdefault(each.scene, each)
     share = -(-whole_number("frames", frames, 1, MAX_FRAMES) // len(scenes))
     training = {"variant": "ID", "frames": frames, "clutter": clutter, "seed": seed, **asdict(budget)}
-    earlier = None
+    if unused := [each.record["name"] for each in demonstrations if each.scene not in scenes]:
+        raise InputError(f"The demonstrations {unused} are of none of the scenes {list(scenes)}. Leave them out.")
+    if demonstrations:
+        training["data"] = [each.record for each in demonstrations]
+    taught = {scene: each.roles for scene, each in scenes.items()}
+    roles, earlier = tuple(sorted(set().union(*taught.values()))), None
     if start is not None:
         opened = checkpoint.Checkpoint.open(start, KIND)
         with seeded(0):
-            earlier = opened.restore(UNet(WIDTHS))
+            earlier = opened.restore(UNet(WIDTHS, predicted_roles(opened)))
+            earlier.set_roles(roles)
         training["start"] = {"sha256": opened.sha256, **opened["training"]}
-    with workspace(out, {"scenes": list(scenes), "cameras": cameras, "renderer": renderer, **training}) as space:
-        parts = [gather(each, cameras, IMAGE_SIZE, renderer, share, seed, clutter) for each in scenes.values()]
+
+    def examples(task: Task) -> Frame:
+        stored = [episode for each in demonstrations if each.scene == task.scene for episode in each.episodes]
+        return gather(task, cameras, IMAGE_SIZE, renderer, share, seed, clutter, roles=roles, stored=stored)
+
+    recipe = {"scenes": list(scenes), "cameras": cameras, "renderer": renderer, "roles": label_names(roles)}
+    with workspace(out, recipe | training) as space:
+        parts = [examples(each) for each in scenes.values()]
         # Popped, so that no more than one channel is held twice.
         data = {channel: np.concatenate([part.pop(channel) for part in parts]) for channel in list(parts[0])}
-        network, loss = fit_segmenter(data, budget, seed, where, space.snapshot, earlier)
-        save_segmenter(out, network, list(scenes), cameras, IMAGE_SIZE, training, ["labels", "depth"])
+        network, loss = fit_segmenter(data, budget, seed, where, space.snapshot, earlier, roles)
+        save_segmenter(out, network, taught, cameras, IMAGE_SIZE, training, ["labels", "depth"])
     return loss
 
 
 def save_segmenter(
     out: Path,
     network: UNet,
-    scenes: Sequence[str],
+    scenes: Mapping[str, Sequence[Label]],
     cameras: Sequence[str],
     resolution: int,
     training: dict[str, Any],
     channels: Sequence[str],
 ) -> None:
-    """`scenes` and `cameras` are those that it knows, and `channels` those that it was taught to predict."""
-    known = {"scenes": list(dict.fromkeys(scenes)), "cameras": cameras, "channels": channels}
-    shape = {"labels": [label.name.lower() for label in Label], "resolution": resolution, "widths": WIDTHS}
+    """It knows `cameras`, and these roles in each of `scenes`. `channels` are those that it was taught to predict."""
+    known: dict[str, Any] = {"scenes": list(scenes), "cameras": cameras, "channels": channels}
+    if fewer := {scene: label_names(roles) for scene, roles in scenes.items() if tuple(roles) != network.roles}:
+        known["scene_roles"] = fewer
+    labels = label_names([Label.BACKGROUND, Label.ARM, Label.GRIPPER, *network.roles])
+    shape = {"labels": labels, "resolution": resolution, "widths": WIDTHS}
     checkpoint.save(out, KIND, {**known, **shape, "training": training}, network)
 
 
@@ -101,6 +122,7 @@ def fit_segmenter(
     device: torch.device,
     resume: Path | None = None,
     start: UNet | None = None,
+    roles: Sequence[Label] = TARGET_ALONE,
 ) -> tuple[UNet, float]:
     """`data` is as `examples.gather` gives it; without "depth", that head stays untrained."""
 
@@ -115,17 +137,20 @@ def fit_segmenter(
         batch = sample(budget.batch_size)
         with half_precision(device):
             outputs = network(batch["image"])
-        logits, log_depth, truth = outputs[:, :3].float(), outputs[:, 3].float(), batch["labels"]
-        value = mask_loss(logits, masks_of(truth))
+        logits, log_depth, truth = outputs[:, :-1].float(), outputs[:, -1].float(), batch["labels"]
+        masks = masks_of(truth, roles)
+        # Each mask keeps its weight against the depth's, however many roles there are.
+        value = masks.shape[1] / 3 * mask_loss(logits, masks)
+        value = value + OUTLINE * len(roles) * outline_loss(logits[:, 2:], masks[:, 2:])
         if "depth" not in batch:
             return value
-        # L1 reads only the differences in depth within the target, so those get a term of their own.
+        # L1 reads only the differences in depth within a role, so those get a term of their own.
         whole = silog(log_depth, batch["depth"], torch.ones_like(truth))
-        relief = silog(log_depth, batch["depth"], is_target(truth), focus=1.0)
+        relief = sum(silog(log_depth, batch["depth"], mask, focus=1.0) for mask in masks[:, 2:].unbind(dim=1))
         return value + 0.05 * whole + 0.5 * relief
 
     with seeded(seed, device):
-        network = (start or UNet(WIDTHS)).requires_grad_().to(device)
+        network = (start or UNet(WIDTHS, roles)).requires_grad_().to(device)
         network.add_norms(sample(256)["image"] if start else None)
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         options: dict[str, Any] = {"orthogonal": network.hidden_weights(), "cuda_graph": False, "resume": resume}

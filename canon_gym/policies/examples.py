@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from canon_gym.config import image_shape
-from canon_gym.datasets.robomimic import Dataset
+from canon_gym.datasets.robomimic import Dataset, check_roles
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
 from canon_gym.files import StrPath
-from canon_gym.frames import from_observation
+from canon_gym.frames import Label, from_observation, label_names
 from canon_gym.learning.checkpoint import pinned
 from canon_gym.learning.workspace import Workspace
-from canon_gym.perception.augment import REGIONS, augment
+from canon_gym.perception.augment import TABLE_REGION, augment, regions
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.progress import track
 from canon_gym.views import VIEWS
@@ -63,6 +63,9 @@ class Demonstrations:
                 )
         if recolour and (blind or perception["view"] != "rgb"):
             raise InputError("Recolouring is for raw images. Use it with the view rgb, on a file that holds them.")
+        stored_view = canonical and "labels" in VIEWS[perception["view"]].reads
+        if stored_view or recolour or "labels" in self._canonicalizer.reads:
+            check_roles(dataset.path, about, self.task.roles)
         self.channels = VIEWS[perception["view"]].channels
         self.inputs: dict[str, Any] = {key: perception[key] for key in _PERCEPTION if perception.get(key)}
         self.inputs |= {key: about[key] for key in _SETUP if about.get(key)}
@@ -86,6 +89,7 @@ class Demonstrations:
         self.record = {
             **{key: about.get(key) for key in ("env_id", "shifts", "versions")},
             **{key: perception.get(key) for key in ("masks_sha256", "depth_sha256")},
+            "roles": label_names(self.task.roles),
             "data_sha256": digest,
             "split": split,
             "demonstrations": len(dataset.names),
@@ -118,7 +122,7 @@ class Examples:
     """Row i is step i of the demonstrations, laid end to end."""
 
     def __init__(self, source: Demonstrations, space: Workspace, device: torch.device) -> None:
-        self._cameras, self._device = source.cameras, device
+        self._cameras, self._roles, self._device = source.cameras, source.task.roles, device
         ends = source.lengths.cumsum()
         self.states, self.actions, self._first, self._last = (
             torch.from_numpy(values).to(device)
@@ -150,7 +154,7 @@ class Examples:
             images = self._images.index_select(0, rows.flatten()).unflatten(0, rows.shape)
             if self._labels is not None:
                 some = slice(math.ceil(RECOLOURED * len(rows)))
-                images[some] = _recoloured(images[some], self._labels[rows[some]])
+                images[some] = _recoloured(images[some], self._labels[rows[some]], self._roles)
             images = images.to(self._device)
             batch |= {f"{camera}_image": images[:, :, index] for index, camera in enumerate(self._cameras)}
         return batch if frames > 1 else {key: values[:, 0] for key, values in batch.items()}
@@ -160,10 +164,11 @@ class Examples:
         return self.actions[(rows[:, None] + torch.arange(length, device=self._device)).minimum(self._last[rows, None])]
 
 
-def _recoloured(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+def _recoloured(images: torch.Tensor, labels: torch.Tensor, roles: tuple[Label, ...]) -> torch.Tensor:
     """(N, ..., W, 3) uint8. An example's frames and cameras go through as one tall image, so they change alike."""
     parts = labels.flatten(1, -2).numpy()
-    background, *others, _ = (np.logical_or.reduce([parts == int(part) for part in region]) for region in REGIONS)
+    masks = [np.logical_or.reduce([parts == int(part) for part in region]) for region in regions(roles)]
     # A dataset's labels do not tell the tabletop from the room, so all the background is repainted as the table.
-    coverage = np.stack([np.zeros_like(background), *others, background], axis=1).view(np.uint8) * np.uint8(255)
+    masks[0], masks[TABLE_REGION] = masks[TABLE_REGION], masks[0]
+    coverage = np.stack(masks, axis=1).view(np.uint8) * np.uint8(255)
     return torch.from_numpy(augment(images.flatten(1, -3).numpy(), coverage)).view(images.shape)

@@ -91,7 +91,7 @@ def test_an_unknown_env_is_refused():
 def test_labels_survive_the_networks_encoding(seed):
     labels = torch.from_numpy(np.random.default_rng(seed).integers(4, size=(2, 5, 5), dtype=np.uint8))
     assert torch.equal(labels_from(masks_of(labels) * 2.0 - 1), labels)
-    assert labels_from(torch.ones(1, 4, 1, 1)).item() == 3, "the target wins"
+    assert labels_from(torch.ones(1, 3, 1, 1)).item() == 3, "the target wins"
 
 
 def test_losses_and_iou_on_known_values():

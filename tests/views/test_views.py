@@ -15,7 +15,7 @@ def frames(draw):
     shape = (*draw(st.lists(st.integers(1, 3), max_size=2)), draw(st.integers(1, 9)), draw(st.integers(1, 9)))
     return {
         "image": rng.integers(256, size=(*shape, 3), dtype=np.uint8),
-        "labels": rng.integers(draw(st.integers(1, 4)), size=shape, dtype=np.uint8),
+        "labels": rng.integers(draw(st.integers(1, 6)), size=shape, dtype=np.uint8),
         "depth": (1 + draw(st.sampled_from([0, 0.01, 100])) * rng.random(shape)).astype(np.float32),
     }
 
@@ -31,6 +31,20 @@ def test_each_view_of_a_known_frame():
     assert views.s2(labels, depth).tolist() == [[[0, 0], [255, 0], [255, 0], [255, 0], [255, 64], [255, 255]]]
     assert views.masked(image, labels)[0, :, 0].tolist() == [0, 0, 7, 7, 7, 7]
     assert (views.arro(image, labels) == 7).all(axis=-1).tolist() == [[False, False, True, True, True, True]]
+
+
+def test_each_view_shows_every_role_with_a_depth_range_of_its_own():
+    labels = np.array([[1, 3, 3, 4, 4, 4, 5, 5]], np.uint8)
+    depth = np.array([[1, 1, 2, 5, 5.025, 5.1, 0.2, 0.3]], np.float32)
+    image = np.full((1, 8, 3), 7, np.uint8)
+    black, blue, red, green, yellow = [0, 0, 0], [0, 0, 255], [255, 0, 0], [0, 255, 0], [255, 255, 0]
+    assert views.l0(labels).tolist() == [[blue, red, red, green, green, green, yellow, yellow]]
+    assert views.target_only(labels).tolist() == [[black, red, red, green, green, green, yellow, yellow]]
+    assert views.l1(labels, depth).tolist() == [[blue, black, [255] * 3, black, [0, 64, 0], green, black, yellow]]
+    assert views.s2(labels, depth)[0].T.tolist() == [[255] * 8, [0, 0, 255, 0, 64, 255, 0, 255]]
+    assert views.masked(image, labels)[0, :, 0].tolist() == [0] + [7] * 7
+    assert views.l0(labels, Palette(goal=(1, 2, 3), other=(4, 5, 6)))[0, 5:7].tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert repr(Palette()) == "Palette(background=(0, 0, 0), robot=(0, 0, 255), target=(255, 0, 0))"
 
 
 @pytest.mark.parametrize("name", VIEWS)
@@ -52,9 +66,9 @@ def test_a_batch_equals_its_frames(name, frame):
 
 
 @given(frames())
-def test_l1_ignores_depth_off_the_target(frame):
+def test_l1_ignores_depth_off_the_objects(frame):
     labels, depth = frame["labels"], frame["depth"]
-    assert np.array_equal(views.l1(labels, depth), views.l1(labels, np.where(labels == 3, depth, np.nan)))
+    assert np.array_equal(views.l1(labels, depth), views.l1(labels, np.where(labels >= 3, depth, np.nan)))
 
 
 @pytest.mark.filterwarnings("error")

@@ -83,6 +83,7 @@ class RobosuiteAdapter(EnvAdapter):
         self.episode_target = self._episode_target and self._episode_target(self.env)
 
     def _reset_env(self, seed: int | None) -> None:
+        self.stepper.release_grippers()
         with self.stepper.unobserved():
             self._built.reset(seed)
         if self.env.sim.model._model is not self.model:

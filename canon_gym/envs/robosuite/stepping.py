@@ -45,13 +45,17 @@ class Stepper:
         finally:
             self._observing = True
 
+    def release_grippers(self) -> None:
+        """robosuite 1.4 carries their goals over a reset that does not rebuild the model."""
+        for arm in arms_of(self._env):
+            arm.gripper.current_action = np.zeros(arm.gripper.dof)
+
     def reset(self, as_robosuite: bool) -> None:
         """After the env's own reset, or else after the state was set, from which the controllers then start."""
         env = self._env
         if not as_robosuite:
             env.timestep, env.cur_time, env.done = 0, 0, False
-            for arm in arms_of(env):
-                arm.gripper.current_action = np.zeros(arm.gripper.dof)
+            self.release_grippers()
         if self.compiled:
             if env.sim is not self._sim:
                 controls: list[Any] = [arm.control for arm in self._settings]

@@ -11,7 +11,8 @@ from canon_gym.envs.robosuite.hinged import envs
 from canon_gym.envs.robosuite.hinged.mjcf import BODY, HINGE, LID
 from canon_gym.envs.simulator import Stage
 from canon_gym.tasks.paper.hinged_expert import expert_action
-from canon_gym.tasks.paper.one_arm import geoms_of, make_env, noisy_posture, set_posture
+from canon_gym.tasks.paper.postures import noisy_posture, set_posture
+from canon_gym.tasks.stock import geoms_of, make_env
 
 APPROACH_DISTANCE = 0.06
 

@@ -10,7 +10,8 @@ from canon_gym.envs.robosuite.arms import arms_of
 from canon_gym.envs.robosuite.pick.layout import SUCCESS_HEIGHT
 from canon_gym.envs.simulator import Stage
 from canon_gym.errors import InputError
-from canon_gym.tasks.paper.one_arm import geoms_of, make_env, noisy_posture, set_posture
+from canon_gym.tasks.paper.postures import noisy_posture, set_posture
+from canon_gym.tasks.stock import geoms_of, make_env
 
 HALF_SIDES = (0.020, 0.022)
 """robosuite draws each half side of the cube from this range, in metres."""

@@ -9,7 +9,8 @@ from scipy.spatial.transform import Rotation
 
 from canon_gym.envs.robosuite.arms import arms_of
 from canon_gym.envs.robosuite.pick import envs
-from canon_gym.tasks.paper.one_arm import make_env, set_posture
+from canon_gym.tasks.paper.postures import set_posture
+from canon_gym.tasks.stock import make_env
 
 _START, _START_SPREAD = np.array([-0.06, 0, 0.98]), 0.02
 """Of the point between the fingertips, in metres."""
@@ -19,7 +20,7 @@ _NEWTON_STEPS = 10
 """From either arm's home posture, the error is down to rounding in half as many."""
 
 make = partial(make_env, envs.CanonPick.__name__)
-make_ur5e = partial(make_env, envs.CanonPick.__name__, "UR5e")
+make_ur5e = partial(make_env, envs.CanonPick.__name__, ["UR5e"])
 make_choose = partial(make_env, envs.CanonChoose.__name__)
 
 

@@ -36,7 +36,18 @@ class Recipe:
         segmenters.train_segmenter(first, out, others=others, start=start, device=device, **options)
 
 
+_PLACING = Recipe(
+    8000,
+    0.3,
+    TrainingConfig(8000, 64, 5e-3),
+    300,
+    start="lift",
+    policy=TrainingConfig(15_000, 128, 5e-3),
+    settings={"stride": 2, "hidden": 256, "keypoints": 32, "played": 4, "patched": 0.3},
+    views=("rgb", "l0", "blind"),
+)
 _RECIPES = {
+    **dict.fromkeys(("can", "square", "stack"), _PLACING),
     "lift": Recipe(
         24_000,
         0.85,

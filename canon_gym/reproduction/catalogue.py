@@ -176,5 +176,8 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
         (RGB, AUGMENTED, MASKED, ARRO, L0, L1, _oracle(L0)),
         variants=lambda: {"suite": "visual"},
     ),
+    "robomimic": Experiment(
+        "robomimic's Can and Square, and Stack", ("CanonCan", "CanonSquare", "CanonStack"), (RGB, L0, BLIND)
+    ),
     "headline": Experiment("Both colours at once, on Lift", ("CanonLift",), (RGB, AUGMENTED, L0, L1, BLIND)),
 }  # fmt: skip

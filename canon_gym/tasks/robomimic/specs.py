@@ -17,7 +17,7 @@ def _make(name: str, **keywords: Any) -> Any:
 
 def _task(name: str, scene: str, env_name: str, keywords: dict[str, Any] | None = None, **spec: Any) -> Task:
     keywords = {"robots": ["Panda"], **(keywords or {})}
-    defaults: dict[str, Any] = {"cameras": _FRONT, "horizon": 400, "table": "table_visual", "family": "robomimic"}
+    defaults: dict[str, Any] = {"cameras": _FRONT, "horizon": 400, "table": "table_visual"}
     defaults |= {"controller": {"type": "OSC_POSE"}, "env_args": {"env_name": env_name, "env_kwargs": keywords}}
     return Task(name, partial(_make, env_name, **keywords), simulator="robosuite", scene=scene, **defaults | spec)
 
@@ -35,16 +35,16 @@ TASKS = [
     ),
     _task(
         "CanonToolHang", "tool-hang", "ToolHang", instruction="put the hook in the stand, and hang the wrench on it",
-        target=("frame", "tool"), target_text="hook and wrench", goal="stand", family=None,
+        target="tool", target_text="wrench", goal="stand", others="frame", others_text="hook",
         cameras=("sideview", "robot0_eye_in_hand"), image_size=240, horizon=700, practice=120,
     ),
     _task(
         "CanonTransport", "transport", "TwoArmTransport", {"robots": ["Panda", "Panda"], "hard_reset": True},
         instruction="take the hammer from its box to the far bin, after moving the cube out of that bin",
         target=("payload", "trash"), target_text="hammer and cube",
-        goal=("transport_target_bin", "transport_trash_bin"), goal_text="bins",
-        others=("transport_start_bin", "transport_start_bin_lid"), others_text="box with a lid",
-        table="table*_visual", family=None, horizon=700, practice=120,
+        goal=("transport_start_bin", "transport_target_bin", "transport_trash_bin"), goal_text="bins",
+        others="transport_start_bin_lid", others_text="lid",
+        table="table*_visual", horizon=700, practice=120,
         cameras=("shouldercamera0", "shouldercamera1", "robot0_eye_in_hand", "robot1_eye_in_hand"),
         carried=("robot0_eye_in_hand", "robot1_eye_in_hand"),
         controller={"type": "OSC_POSE", "input_ref_frame": "world"},

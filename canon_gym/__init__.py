@@ -5,7 +5,7 @@ from typing import Any
 
 from canon_gym.tasks import register_built_in
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # These load torch or a simulator, so they are imported on first use.
 _LAZY = {

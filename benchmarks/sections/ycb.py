@@ -17,8 +17,8 @@ TASK = TASKS["CanonGraspYCB"]
 
 def _images(simulator, size):
     """What ManiSkill's step does under obs_mode="rgb"."""
-    sensors = [simulator.rig.camera(name, size) for name in TASK.cameras]
-    simulator.world.scene.update_render(update_sensors=True, update_human_render_cameras=False)
+    sensors = [simulator.rig.camera(name, (size, size)) for name in TASK.cameras]
+    simulator.env.scene.update_render(update_sensors=True, update_human_render_cameras=False)
     for sensor in sensors:
         sensor.capture()
     return np.stack([s.get_obs(rgb=True, depth=False, position=False, segmentation=False)["rgb"][0] for s in sensors])
@@ -32,7 +32,7 @@ def _steps(size, view, variants, count):
             ours, physics, images = [], [], []
             for _ in range(count):  # They take turns, so both see the same part of the episode.
                 ours.append(timed(env.step, env.unwrapped.expert_action()))
-                physics.append(timed(simulator.world.step, env.unwrapped.expert_action()))
+                physics.append(timed(simulator.env.step, env.unwrapped.expert_action()))
                 images.append(timed(_images, simulator, size))
             floor = mean(physics).wall
             what = f"step, {size} px, {view}, {variant}"
@@ -40,7 +40,7 @@ def _steps(size, view, variants, count):
 
 
 def _loop(barrier, seconds, started):
-    """The plain loop draws every step. A tuned one, which has a barrier, draws only what the policy reads."""
+    """The plain loop renders every step. A tuned one, which has a barrier, renders only what the policy reads."""
     player, env, seen = Player(TASK), TaskEnv(TASK, channels=["image"]), {}
     simulator = env.simulator
     env.reset(seed=0, options={"shifts": TASK.presets["OOD1"]})
@@ -56,7 +56,7 @@ def _loop(barrier, seconds, started):
         return success
 
     def appearance():
-        return _images(simulator, 84) if seen["images"] is None else seen["images"], simulator.state()
+        return _images(simulator, 84) if seen["images"] is None else seen["images"], simulator.proprioception()["state"]
 
     if barrier:
         barrier.wait()

@@ -1,8 +1,10 @@
-"""ManiSkill's cheapest shader, "minimal", mended for lavapipe."""
+"""ManiSkill's cheapest shader, "minimal", fixed for lavapipe."""
 
 import hashlib
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,7 +17,8 @@ from canon_gym.errors import SetupError
 from canon_gym.files import staged
 
 _MINIMAL = PREBUILT_SHADER_CONFIGS["minimal"]
-_MENDS = {
+_CURE = 'Install the versions that canon_gym asks for: pip install ".[maniskill]"'
+_FIXES = {
     # A mesh without a normal map has NaN tangents. The shader multiplies them by 0, which on lavapipe leaves NaN,
     # and so no light but the ambient. The third column is the same normal, without the product.
     r"inTbn \* vec3\(0, 0, 1\)": "inTbn[2]",
@@ -25,15 +28,23 @@ _MENDS = {
 }
 
 
-def shader() -> ShaderConfig:
-    set_shader_pack(_MINIMAL)  # ManiSkill sets the images' formats only for a shader of this name.
-    return replace(_MINIMAL, shader_pack=str(_mended_copy()))
+@contextmanager
+def fixed_shader() -> Iterator[ShaderConfig]:
+    """For making one `Camera`. SAPIEN takes a camera's shader from a setting of the process, which is put back."""
+    before, folder = sapien.render.get_camera_shader_dir(), str(_fixed_copy())
+    try:
+        set_shader_pack(_MINIMAL)  # ManiSkill sets the images' formats only for a shader of this name.
+        yield replace(_MINIMAL, shader_pack=folder)
+        if sapien.render.get_camera_shader_dir() != folder:
+            raise SetupError(f"ManiSkill did not take the shader in {folder}. {_CURE}")
+    finally:
+        sapien.render.set_camera_shader_dir(before)
 
 
 @cache
-def _mended_copy() -> Path:
+def _fixed_copy() -> Path:
     """SAPIEN takes shaders from files only. They are written once, to the user's cache."""
-    version = hashlib.sha256(repr((sapien.__version__, _MENDS)).encode()).hexdigest()[:16]
+    version = hashlib.sha256(repr((sapien.__version__, _FIXES)).encode()).hexdigest()[:16]
     folder = cache_folder() / f"shader-{version}"
     try:
         if not folder.exists():
@@ -48,6 +59,9 @@ def _mended_copy() -> Path:
 def _write(folder: Path) -> None:
     for name in ("minimal", "common"):
         shutil.copytree(Path(sapien.__file__).with_name("vulkan_shader") / name, folder / name)
-    for file in (folder / "minimal").glob("*.frag"):
-        for pattern, mended in _MENDS.items():
-            file.write_text(re.sub(pattern, mended, file.read_text()))
+    files = list((folder / "minimal").glob("*.frag"))
+    for pattern, fixed in _FIXES.items():
+        if not any(re.search(pattern, file.read_text()) for file in files):
+            raise SetupError(f"The shader of SAPIEN {sapien.__version__} has no {pattern!r} to fix. {_CURE}")
+        for file in files:
+            file.write_text(re.sub(pattern, fixed, file.read_text()))

@@ -22,6 +22,8 @@ from scipy.spatial.transform import Rotation
 from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.props import Prop
 
+SOLID_ALPHA = 0.9
+"""From this opacity on, a surface hides what is behind it, as on MuJoCo."""
 _GAMMA = 2.2
 """SAPIEN lights in linear colour, and encodes the image with this exponent."""
 
@@ -43,6 +45,20 @@ def moved(pose: sapien.Pose, turn: np.ndarray, offset: np.ndarray | float = 0) -
 
 def body_of(entity: sapien.Entity) -> RenderBodyComponent | None:
     return entity.find_component_by_type(RenderBodyComponent)
+
+
+def is_visible(entity: sapien.Entity) -> bool:
+    """Whether it has any shape to render."""
+    return (body := body_of(entity)) is not None and bool(body.render_shapes)
+
+
+def opacities(body: RenderBodyComponent) -> list[float]:
+    """Of each of its parts."""
+    return [body.visibility * _opacity(part) for shape in body.render_shapes for part in shape.parts]
+
+
+def _opacity(part: Any) -> float:
+    return part.material.base_color[3] if part.material.base_color_texture is None else 1.0
 
 
 def wear(entity: sapien.Entity, body: RenderBodyComponent | None) -> None:
@@ -73,7 +89,7 @@ def texture(pixels: np.ndarray) -> RenderTexture2D:
     return RenderTexture2D(texels, "R8G8B8A8Unorm", min(texels.shape[:2]).bit_length(), srgb=True)
 
 
-def plain_copy(body: RenderBodyComponent, tile: float | None = None) -> RenderBodyComponent:
+def plain_copy(body: RenderBodyComponent, tile: float | None = None, opaque_only: bool = False) -> RenderBodyComponent:
     """The same surfaces and gloss without textures, in materials of their own. With `tile`, in metres, they get
     coordinates for a texture of that size.
 
@@ -82,6 +98,8 @@ def plain_copy(body: RenderBodyComponent, tile: float | None = None) -> RenderBo
     copy = RenderBodyComponent()
     for shape in body.render_shapes:
         for part in shape.parts:
+            if not _opacity(part) or (opaque_only and _opacity(part) < SOLID_ALPHA):
+                continue
             material = RenderMaterial(roughness=part.material.roughness, specular=part.material.specular)
             mesh = _vertices(shape, part), part.triangles, part.get_vertex_normal()
             arrays = (*mesh, np.zeros((0, 2))) if tile is None else _projected(*mesh, tile)

@@ -10,12 +10,13 @@ import psutil
 import pytest
 import torch
 
-from canon_gym.envs.maniskill import batch, library
+from canon_gym.envs.maniskill import library
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError, SetupError
 from canon_gym.frames import PARTS, Label
 from canon_gym.ood_variants import Recolor
+from canon_gym.tasks.paper import grasp_ycb, grasp_ycb_batch
 from tests.ood_variants.test_clutter import FEW, SCANS, assert_well_placed, needs_scans
 from tests.support import DEVELOPMENT_SEED, same
 
@@ -36,7 +37,7 @@ def env():
 @pytest.fixture
 def make_batch(env, make, monkeypatch):
     """The GPU batch, with ManiSkill's CPU back end in the GPU's place. That holds a single scene."""
-    monkeypatch.setattr(batch, "make_world", lambda count, device, props: library.make_world(count, "cpu", props))
+    monkeypatch.setattr(grasp_ycb_batch, "make", lambda count, device, props: grasp_ycb.make(count, "cpu", props))
     return lambda variant, **keywords: make(TASK.env_id(variant), num_envs=1, backend="gpu", device="cpu", **keywords)
 
 
@@ -70,9 +71,9 @@ def test_an_episode_depends_on_neither_the_last_one_nor_the_clutter(env):
 
 def test_success_is_a_brick_held_in_the_air(env):
     assert play(env, DEVELOPMENT_SEED)[0]
-    world = env.simulator.world
+    world = env.simulator.env
     assert world.brick.pose.p[0, 2] > 0.05 and world.distance() < 0.02
-    assert env.simulator.state()[-1] == pytest.approx(2 * world.brick_prop.half[1], abs=3e-3)
+    assert env.simulator.proprioception()["state"][-1] == pytest.approx(2 * world.brick_prop.half[1], abs=3e-3)
     assert [env.step(np.array([0, 0, 0.3, 0, 0, 0, 1]))[2] for _ in range(3)][-1] is False
 
 
@@ -88,7 +89,7 @@ def test_the_brick_is_green_and_where_the_geometry_puts_it(env):
         env.reset(seed=seed)
         frame = {channel: values[0] for channel, values in env.capture(CHANNELS).items()}
         table, brick = env.simulator.scene.tabletop(), frame["parts"] == Label.TARGET
-        x, y, z = (env.simulator.world.brick_centre()[0].numpy() - table.camera[:, 3]) @ table.camera[:, :3]
+        x, y, z = (env.simulator.env.brick_centre()[0].numpy() - table.camera[:, 3]) @ table.camera[:, :3]
         pixel = 42 + 42 * np.array([-y, x]) / (-z * np.tan(table.fovy / 2))
         assert np.argwhere(brick).mean(axis=0) + 0.5 == pytest.approx(pixel, abs=1)
         assert frame["depth"][brick].mean() == pytest.approx(-z, abs=0.025)
@@ -118,7 +119,7 @@ def test_paint_covers_its_part_alone_in_one_env_alone(env, make, part):
 
 def test_stepping_draws_nothing_and_leaves_torch_s_stream(env, monkeypatch):
     before = torch.get_rng_state()
-    monkeypatch.setattr(env.simulator.world.scene, "update_render", lambda **_: pytest.fail("a step drew"))
+    monkeypatch.setattr(env.simulator.env.scene, "update_render", lambda **_: pytest.fail("a step drew"))
     assert play(env, DEVELOPMENT_SEED, FEW)[0]
     assert torch.equal(torch.get_rng_state(), before)
 

@@ -11,13 +11,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from canon_gym.config import EnvConfig
-from canon_gym.envs.maniskill.library import make_world
-from canon_gym.envs.maniskill.simulator import GraspYCB
+from canon_gym.envs.maniskill.library import quiet_steps
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Array, to_observation
 from canon_gym.ood_variants import Clutter, Recolor, Shift, apply_shifts
 from canon_gym.seeding import EVALUATION_SEEDS
+from canon_gym.tasks.paper.grasp_ycb import make
 
 
 class GraspYCBBatch(VectorEnv):
@@ -45,24 +45,26 @@ class GraspYCBBatch(VectorEnv):
             raise InputError('A GPU batch has no render(). Its view="rgb" gives the raw images.')
         if config.proprio != EnvConfig().proprio:
             raise InputError('A GPU batch gives `state` alone. For another proprio, use backend="cpu".')
-        self.cameras = cameras = tuple(one_of("camera", camera, GraspYCB.cameras) for camera in config.cameras)
+        self.cameras = cameras = tuple(one_of("camera", camera, task.cameras) for camera in config.cameras)
         self._shape, self._dense = config.image_shape, config.reward == "dense"
         self.num_envs, self.task, self.instruction = num_envs, task, task.instruction
         self._shifts, self._canonicalizer, self._reads, self._horizon = shifts, canonicalizer, reads, max_episode_steps
 
         props = [prop for shift in shifts if isinstance(shift, Clutter) for prop in shift.props()]
-        self.world = world = make_world(num_envs, "cuda", tuple(sorted(props, key=lambda prop: prop.name)))
-        # This imports ManiSkill, which `make_world` has now checked and loaded.
-        from canon_gym.envs.maniskill.brick_scene import BrickScene
+        self.world = world = make(num_envs, "cuda", tuple(sorted(props, key=lambda prop: prop.name)))
+        # This imports ManiSkill, which `make` has now checked and loaded.
+        from canon_gym.envs.maniskill.cameras import Cameras
+        from canon_gym.envs.maniskill.scene import ManiSkillScene
 
-        self._scenes = [BrickScene(world, index) for index in range(num_envs)]
-        self._rig = self._scenes[0].rig()
+        distractors = [actor.name for actor in world.distractors]
+        self._scenes = [ManiSkillScene(world, task, index, distractors) for index in range(num_envs)]
+        self._rig = Cameras(world, self._scenes[0].roles.parts, self._scenes[0].lenses)
         self._streams = [np_random()[0] for _ in range(num_envs)]
         self._ended: torch.Tensor | None = None
 
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "physics": world.backend.sim_backend}
         image = spaces.Box(0, 255, (*self._shape, colours), np.uint8)
-        state = spaces.Box(-10, 10, (GraspYCB.state_size,), np.float32)
+        state = spaces.Box(-10, 10, world.proprioception().shape[1:], np.float32)
         self.single_observation_space = spaces.Dict({**{f"{c}_image": image for c in cameras}, "state": state})
         self.single_action_space = spaces.Box(-1, 1, world.single_action_space.shape, np.float32)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -89,7 +91,8 @@ class GraspYCBBatch(VectorEnv):
         if actions.shape != self.action_space.shape or not actions.isfinite().all():
             raise InputError(f"Actions must be finite, and of shape {self.action_space.shape}. Got: {actions}")
         first = self._ended
-        success = self.world.step(actions.clamp(-1, 1))[2] & ~first
+        with quiet_steps():
+            success = self.world.step(actions)[2] & ~first
         rewards = torch.where(success, 1.0, (self.world.progress() - 1) * ~first if self._dense else 0.0)
         if rows := first.nonzero().flatten().tolist():
             self._start(rows)
@@ -103,7 +106,7 @@ class GraspYCBBatch(VectorEnv):
     def _start(self, rows: list[int], seeds: list[int] | None = None) -> None:
         seeds = seeds or [int(self._streams[row].integers(EVALUATION_SEEDS, 2**63)) for row in rows]
         self.world.start(rows, seeds)
-        # The paint stays on: it is the same in every episode, and a GPU batch cannot swap meshes once it has drawn.
+        # The paint stays on: it is the same in every episode, and a GPU batch cannot swap meshes once it has rendered.
         for row, seed in zip(rows, seeds, strict=True):
             scene = self._scenes[row]
             scene.restore()

@@ -1,4 +1,4 @@
-"""The task as a ManiSkill environment. Every tensor has a row per scene, on the simulation's device."""
+"""CanonGraspYCB as a ManiSkill environment. Every tensor has a row per scene, on the simulation's device."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +7,14 @@ import numpy as np
 import sapien
 import torch
 from mani_skill.envs.sapien_env import BaseEnv
+from mani_skill.sensors.camera import CameraConfig
+from mani_skill.utils.sapien_utils import look_at
 from mani_skill.utils.scene_builder.table import TableSceneBuilder
 from mani_skill.utils.structs import Actor, Pose
 
 from canon_gym.envs.maniskill import shapes
-from canon_gym.envs.maniskill.library import quiet_steps
+from canon_gym.envs.maniskill.restart import forget_contacts
+from canon_gym.envs.maniskill.scene import REACH
 from canon_gym.ood_variants import ycb
 from canon_gym.ood_variants.props import Placed, Prop
 from canon_gym.seeding import Stream, stream
@@ -26,13 +29,14 @@ _ARM = np.pi * np.array([0, 1 / 8, 0, -5 / 8, 0, 3 / 4, -1 / 4])
 _ARM_NOISE, _OPEN, _SPREAD = 0.02, 0.04, 0.1
 
 
-class World(BaseEnv):
-    """Episodes begin with `start`. Nothing is drawn here.
+class GraspYCB(BaseEnv):
+    """An episode begins with `place`, or in a batch with `start`. Nothing is rendered here.
 
     `props` become actors without collisions, for a GPU batch, to which nothing can be added once it runs.
     """
 
     SUPPORTED_ROBOTS = ["panda_wristcam"]  # noqa: RUF012
+    distractor_area = np.pad(REACH, ((0, 0), (0, 1)))
 
     def __init__(self, num_envs: int, device: str, props: Sequence[Prop]) -> None:
         self.brick_prop, self._props = ycb.load(ycb.BRICK), props
@@ -44,7 +48,12 @@ class World(BaseEnv):
             robot_uids="panda_wristcam",
             sim_backend=device,
             render_backend=device,
+            sensor_configs={"far": 20.0},  # Depth comes as 16-bit millimetres.
         )
+
+    @property
+    def _default_sensor_configs(self) -> list[CameraConfig]:
+        return [CameraConfig("base_camera", look_at((0.46, 0, 0.46), (-0.02, 0, 0.04)), 128, 128, 1.0)]
 
     def _load_agent(self, options: dict) -> None:
         super()._load_agent(options, sapien.Pose(_BASE))
@@ -75,9 +84,13 @@ class World(BaseEnv):
         return actor
 
     def _initialize_episode(self, env_idx: torch.Tensor, options: dict) -> None:
+        seeds = options.get("seeds", range(len(env_idx)))  # ManiSkill resets once by itself, while building.
+        self.place([stream(seed, Stream.SCENE) for seed in seeds])
+
+    def place(self, rngs: Sequence[np.random.Generator]) -> None:
+        """Set the arm and the brick of each scene that is being reset."""
         joints, poses = [], []
-        for seed in options.get("seeds", range(len(env_idx))):  # ManiSkill resets once by itself, while building.
-            rng = stream(seed, Stream.SCENE)
+        for rng in rngs:
             joints.append([*(_ARM + _ARM_NOISE * rng.standard_normal(len(_ARM))), _OPEN, _OPEN])
             yaw = rng.uniform(0, 2 * np.pi)
             poses.append(shapes.upright([*rng.uniform(-_SPREAD, _SPREAD, 2), 0], yaw))
@@ -87,12 +100,11 @@ class World(BaseEnv):
     def start(self, rows: Sequence[int], seeds: Sequence[int]) -> None:
         """Reset these scenes, each from its own seed."""
         if not self.gpu_sim_enabled:
-            self._forget_contacts()
+            forget_contacts(self)
         self.reset(options={"env_idx": torch.tensor(rows, device=self.device), "seeds": seeds})
 
     def step(self, action: Any) -> Any:
-        with quiet_steps():
-            return super().step(action)
+        return super().step(action.clip(-1, 1))
 
     def stand(self, layouts: Sequence[Sequence[Placed]]) -> None:
         """Move the distractors. Each scene's layout is in the order of `props`."""
@@ -104,15 +116,6 @@ class World(BaseEnv):
 
     def _poses(self, rows: Sequence[Sequence[float]]) -> Pose:
         return Pose.create(torch.tensor(rows, dtype=torch.float32, device=self.device))
-
-    def _forget_contacts(self) -> None:
-        """PhysX on the CPU carries contacts over a reset, so an episode would depend on the one before it."""
-        bodies = [*(link._objs[0] for link in self.agent.robot.links), *self.brick._bodies]
-        for body in reversed(bodies):
-            body.disable()
-        self.scene.px.step()  # Only a step frees their ids, whose order decides that of the contacts.
-        for body in bodies:
-            body.enable()
 
     def evaluate(self) -> dict[str, torch.Tensor]:
         raised = self.brick_centre()[:, 2] > SUCCESS_HEIGHT + self.brick_prop.half[2]
@@ -138,11 +141,18 @@ class World(BaseEnv):
         quaternion = torch.where(quaternion[:, :2].sum(dim=1, keepdim=True) < 0, -quaternion, quaternion)
         return torch.cat([pose[:, :3], quaternion, self.agent.robot.qpos[:, -2:].sum(dim=1, keepdim=True)], dim=1)
 
+    def _get_obs_agent(self) -> dict[str, torch.Tensor]:
+        """With robomimic's entries as this task's datasets have them: the fingers' signs are opposite."""
+        state = self.proprioception()
+        fingers = state[:, 7:] * state.new_tensor([0.5, -0.5])
+        named = {"robot0_eef_pos": state[:, :3], "robot0_eef_quat": state[:, 3:7], "robot0_gripper_qpos": fingers}
+        return super()._get_obs_agent() | named
+
     def progress(self) -> torch.Tensor:
         """Reaching, a grasp, and the height gained while grasping."""
         raised = (self.brick_centre()[:, 2] - self.brick_prop.half[2]) / SUCCESS_HEIGHT
         return 0.5 * (1 - torch.tanh(5 * self.distance())) + 0.25 * self.grasped() * (1 + raised.clamp(0, 1))
 
-    def snapshot(self) -> torch.Tensor:
+    def get_state(self) -> torch.Tensor:
         """Joint positions and velocities, then the brick's pose and velocities."""
         return torch.cat([self.agent.robot.qpos, self.agent.robot.qvel, self.brick.get_state()], dim=1)

@@ -14,6 +14,8 @@ from canon_gym.errors import InputError
 
 _SIDES = ("{}", "{}_2", "right_{}", "left_{}")
 """How ManiSkill's agents name the attributes of each arm."""
+_TOUCHING = 0.001
+"""Metres. A pushed object slides just ahead of the fingers, and most substeps give it no impulse."""
 _TIP = 0.8
 """A fingertip is what lies beyond this share of the finger's length."""
 
@@ -91,9 +93,14 @@ class Arm:
         with suppress(NotImplementedError):  # Not every robot has fingers.
             if any(self.agent.is_grasping(piece) for piece in pieces):
                 return Stage.GRASPED
-        impulses = self.agent.scene.get_pairwise_contact_impulses
-        touching = any(impulses(link, piece).any() for piece in pieces for link in self.gripper)
-        return Stage.TOUCHED if touching else Stage.NONE
+        gripper = {link._objs[0].entity for link in self.gripper}
+        targets = {getattr(piece._objs[0], "entity", piece._objs[0]) for piece in pieces}
+        for contact in self.agent.scene.get_contacts():
+            first, second = (body.entity for body in contact.bodies)
+            between = (first in gripper and second in targets) or (second in gripper and first in targets)
+            if between and any(point.separation < _TOUCHING or point.impulse.any() for point in contact.points):
+                return Stage.TOUCHED
+        return Stage.NONE
 
 
 def arms_of(agents: Sequence[Any]) -> list[Arm]:

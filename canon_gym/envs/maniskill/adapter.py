@@ -67,7 +67,7 @@ class ManiSkillAdapter(EnvAdapter):
         if self._initial_state:
             with quiet_steps(), self._restart.placing(short_seed(seed)):
                 self._initial_state(self.env, stream(seed, Stream.SCENE))
-            self._info = self.env.get_info()
+            self._info = self.env.get_info() if self._observer.needed else {}
             if self.env.scene is not self._restart.scene:
                 self._bind()
             self.scene.restore()
@@ -80,7 +80,8 @@ class ManiSkillAdapter(EnvAdapter):
         self.episode_target = self._episode_target and self._episode_target(self.env)
 
     def advance(self, action: np.ndarray) -> tuple[float, bool, bool]:
-        own = spaces.unflatten(self.env.single_action_space, action.astype(np.float32))
+        space, values = self.env.single_action_space, action.astype(np.float32)
+        own = values if isinstance(space, spaces.Box) else spaces.unflatten(space, values)
         with quiet_steps():
             _, reward, ended, _, self._info = self.env.step(own)
         return float(reward), bool(self._info["success"]), bool(ended)

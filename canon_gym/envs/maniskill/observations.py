@@ -52,7 +52,7 @@ class Observer:
 
 def _flattened(entries: Mapping[str, Any], prefix: str = "") -> dict[str, np.ndarray]:
     """Nested keys are joined by "_". The values lose their batch axis, and images are left out."""
-    flat = {}
+    flat: dict[str, np.ndarray] = {}
     for key, value in entries.items():
         if isinstance(value, Mapping):
             flat |= _flattened(value, f"{prefix}{key}_")

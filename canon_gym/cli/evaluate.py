@@ -32,7 +32,7 @@ def demo(
 
 
 def evaluate(
-    tasks: Annotated[list[str], Argument(help="A task's name for its ID and OOD1-3, or a full id for that one.")],
+    tasks: Annotated[list[str], Argument(help="A task's or benchmark's name for ID and OOD1-3, or a full id.")],
     policy: Annotated[
         list[str],
         Option(help="expert, bundled:NAME, a checkpoint folder or hub name, module:factory or ws://host:port. Repeat."),
@@ -87,11 +87,10 @@ def _evaluate(tasks: list[str], policies: list[str], out: Path | None, **options
 
 def _finish(results: "Results", out: Path | None) -> None:
     from canon_gym.cli.terminal import show
-    from canon_gym.evaluation.report import HEADLINE
 
     # The headline comes last, where it stays on the screen.
-    details = results.tables("comparisons", "method_comparisons")
-    for table in details + results.tables(*HEADLINE):
+    details = [] if "overall" in results.summary else results.tables("comparisons", "method_comparisons")
+    for table in details + results.headline():
         show(table.title, table.header, table.rows, table.note, table.labels)
     saved = f"Report: {out / 'report.html'}" if out else "Nothing was saved; --out FOLDER keeps a run."
     print("", *results.remarks(), saved, sep="\n")

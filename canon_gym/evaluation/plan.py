@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +13,9 @@ from canon_gym.config import POLICY_KEYWORDS, EnvConfig
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import BUILT_IN, lookup
 from canon_gym.errors import InputError, whole_number
-from canon_gym.evaluation.inputs import configs_for
+from canon_gym.evaluation.models import Loaded, Models
 from canon_gym.ood_variants import Shift, as_shifts, describe, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer
-from canon_gym.policies.load import is_checkpoint, load_policy
 from canon_gym.policies.policy import Expert, Policy
 from canon_gym.seeding import EVALUATION_SEEDS
 
@@ -54,20 +54,31 @@ class Episode(NamedTuple):
     seed: int
 
 
-@dataclass(frozen=True, eq=False)
 class PolicyConfig:
-    """A policy on a task, with all that decides what it sees and how it acts."""
+    """A policy on a task, with all that decides what it sees and how it acts.
 
-    task: Task
-    policy: Policy
-    canonicalizer: Canonicalizer
-    env: EnvConfig
+    Only `policy` and `canonicalizer` need the task's models in memory, and they load them if need be.
+    """
+
+    def __init__(self, task: Task, load: Callable[[], Loaded]) -> None:
+        self.task, self._load, self.env = task, load, load().env
+        self.observed_frames, self.parallel_episodes = self.policy.observed_frames, self.policy.parallel_episodes
+        self.description = _plain(self.describe())
+        _ = self.identified, self.user_models  # Cached while the models are here.
 
     @property
+    def policy(self) -> Policy:
+        return self._load().policy
+
+    @property
+    def canonicalizer(self) -> Canonicalizer:
+        return self._load().canonicalizer
+
+    @cached_property
     def oracle(self) -> bool:
         return self.canonicalizer.oracle or isinstance(self.policy, Expert)
 
-    @property
+    @cached_property
     def identified(self) -> bool:
         """Whether `describe` identifies the policy. If not, it is the user's code, and only its actions can."""
         return self.task.name in BUILT_IN if isinstance(self.policy, Expert) else "fingerprint" in self.policy.about
@@ -75,9 +86,9 @@ class PolicyConfig:
     @property
     def may_carry_state(self) -> bool:
         """Whether an episode may depend on all those before it."""
-        return not self.identified and not self.policy.parallel_episodes
+        return not self.identified and not self.parallel_episodes
 
-    @property
+    @cached_property
     def user_models(self) -> list[str]:
         """Those of "masks" and "depth" that the view takes from the user's own code."""
         read = [key for key, channel in _SOURCES.items() if channel in self.canonicalizer.view.reads]
@@ -126,14 +137,11 @@ class Plan:
 
         self.policy_configs: dict[tuple[str, str], PolicyConfig] = {}
         self.left_out: dict[str, list[str]] = {name: [] for name in self.tasks}
+        self._models = Models(request.policies, request.inputs, request.device, request.timeout)
         for task in self.tasks.values():
-            policies = {name: self._policy(name, task) for name in request.policies}
-            for name, env in configs_for(task, policies, request.inputs).items():
-                if isinstance(policies[name], Expert):
-                    task.require_expert()
-                canonicalizer = Canonicalizer.from_config(env, task, request.device)
-                self.policy_configs[task.name, name] = PolicyConfig(task, policies[name], canonicalizer, env)
-                self._check_variants(task, env)
+            for name in request.policies:
+                self.policy_configs[task.name, name] = config = PolicyConfig(task, partial(self._loaded, task, name))
+                self._check_variants(task, config.env)
 
     def _check_size(self) -> None:
         cells = sum(map(len, self.shifts.values())) * len(self.request.policies)
@@ -155,13 +163,18 @@ class Plan:
                 del self.shifts[task.name][variant]
                 self.left_out[task.name].append(variant)
 
-    def _policy(self, name: str, task: Task) -> Policy:
-        """A user's policy is loaded once, whatever the number of tasks."""
-        spec = self.request.policies[name]
-        earlier = [
-            c.policy for (_, other), c in self.policy_configs.items() if other == name and not is_checkpoint(spec)
-        ]
-        return earlier[0] if earlier else load_policy(spec, task, self.request.device, self.request.timeout)
+    def _loaded(self, task: Task, name: str) -> Loaded:
+        """Files may change between two loads, as a checkpoint does while it is trained."""
+        if task is not self._models.task:
+            for each in self._models.load(task):
+                config = self.policy_configs.get((task.name, each))
+                if config and _plain(config.describe()) != config.description:
+                    self._models.drop()
+                    raise InputError(
+                        f"The files of {each} on {task.name}, or of its perception, changed during the run. Evaluate "
+                        "a copy that nothing writes to."
+                    )
+        return self._models.load(task)[name]
 
     def horizon(self, task: str) -> int:
         return self.request.max_steps or self.tasks[task].horizon
@@ -178,7 +191,7 @@ class Plan:
             task: {
                 "horizon": self.horizon(task),
                 "variants": {variant: [describe(s) for s in shifts] for variant, shifts in variants.items()},
-                "policies": {name: self.policy_configs[task, name].describe() for name in self.request.policies},
+                "policies": {name: self.policy_configs[task, name].description for name in self.request.policies},
                 **({"left_out": self.left_out[task]} if self.left_out[task] else {}),
             }
             for task, variants in self.shifts.items()
@@ -186,8 +199,7 @@ class Plan:
         return _plain({"seed": self.request.seed, "episodes": self.request.episodes, "tasks": tasks})
 
     def close(self) -> None:
-        for policy_config in self.policy_configs.values():
-            policy_config.policy.close()
+        self._models.close()
 
 
 def _plain(value: Any) -> Any:

@@ -13,12 +13,10 @@ from canon_gym.evaluation.media import sheet_path, video_path
 from canon_gym.evaluation.merge import merge
 from canon_gym.evaluation.store import UNVERIFIED, Run
 from canon_gym.evaluation.summary import summarize
-from canon_gym.evaluation.tables import Table, is_suite, marked, task_tables
+from canon_gym.evaluation.tables import Table, is_suite, marked, overall_tables, task_tables
 from canon_gym.files import StrPath, as_path, locked, write_text
 
 FILES = ("summary.json", "report.html", "results.md", "results.csv", "results.tex")
-HEADLINE = ("success", "sweeps", "methods", "not_found", "errors", "lost")
-"""The kinds of table that no reader may miss."""
 _SVG = "image/svg+xml"
 
 
@@ -62,9 +60,15 @@ class Results:
         return summarize(self._merged) | {"notes": self.notes}
 
     def tables(self, *kinds: str) -> list[Table]:
-        """Every table, or those of the kinds that `tables.task_tables` names."""
-        each = [task_tables(task, about) for task, about in self.summary["tasks"].items()]
-        return [table for tables in each for kind, table in tables.items() if not kinds or kind in kinds]
+        """Every table, or those of the kinds that `overall_tables` and `task_tables` name."""
+        each = [(kind, table) for kind, tables in overall_tables(self.summary).items() for table in tables]
+        each += [pair for task, about in self.summary["tasks"].items() for pair in task_tables(task, about).items()]
+        return [table for kind, table in each if not kinds or kind in kinds]
+
+    def headline(self) -> list[Table]:
+        """The tables that no reader may miss. With several tasks, a table by task stands for each one's own."""
+        first = ("overall", "by_task") if "overall" in self.summary else ("success",)
+        return self.tables(*first, "sweeps", "methods", "not_found", "errors", "lost")
 
     def remarks(self) -> list[str]:
         """The notes, and how many episodes were reused."""
@@ -72,7 +76,7 @@ class Results:
         return [*self.notes, *([] if self.reused is None else [count])]
 
     def __str__(self) -> str:
-        return export.markdown(self.tables(*HEADLINE), self.remarks())
+        return export.markdown(self.headline(), self.remarks())
 
     def write(self, folder: StrPath) -> None:
         summary, tables = json.dumps(self.summary, indent=1) + "\n", self.tables()
@@ -102,7 +106,7 @@ class Results:
         loader = jinja2.PackageLoader("canon_gym.evaluation", "")
         page = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
         return page.get_template("report.html.jinja").render(
-            summary=self.summary, reused=self.reused, tasks=tasks, marked=marked
+            summary=self.summary, reused=self.reused, tasks=tasks, marked=marked, overall=overall_tables(self.summary)
         )
 
     def _media(self, task: str) -> dict[str, Any]:

@@ -154,6 +154,9 @@ class Rollouts:
         for slot in range(self._slots):
             if self._waiting and slot not in self._running:
                 config = self._plan.policy_configs[self._waiting[0][:2]]
+                # One task's models are in memory at a time.
+                if any(running.config.task is not config.task for running in self._running.values()):
+                    return
                 # Whatever their names, two such policies may share state.
                 if not config.policy.parallel_episodes and any(
                     not running.config.policy.parallel_episodes for running in self._running.values()

@@ -11,7 +11,7 @@ from typing import Any
 
 from canon_gym.config import POLICY_KEYWORDS
 from canon_gym.cores import usable_cores
-from canon_gym.envs.tasks import lookup
+from canon_gym.envs.tasks import expanded, lookup
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.evaluation.cluster import DEVICES, roll_out_on_ray
 from canon_gym.evaluation.groups import check_members, group_fault
@@ -62,8 +62,9 @@ def evaluate(
     """Score policies on the same scenes, seeds `seed` to `seed + episodes - 1`, in every variant.
 
     Args:
-        tasks: A task's name for its ID and OOD1-3, a full id for that one, or a list of these.
+        tasks: A task's name for its ID and OOD1-3, a full id for that one, a benchmark's name, or a list of these.
         policies: One policy, a list, or a dict by name. Each is what `--policy` takes, or an object.
+            In a name, and in `masks` and `depth`, "{task}" stands for each task's name.
         num_envs: Episodes at a time, for checkpoints and for the policies that declare `parallel_episodes`.
         out: The run's folder. The same call again resumes. Without it, nothing is written.
         resume: Reuse the episodes in `out` even where the code that made them cannot be identified.
@@ -99,7 +100,8 @@ def evaluate(
         raise InputError(
             f'tasks must be names or ids, such as "CanonLift", not {tasks!r}. `canon_gym.register` names your own env.'
         )
-    names, extra = (tasks,) if isinstance(tasks, str) else tuple(tasks), dict(variants or {})
+    names = tuple(each for name in ([tasks] if isinstance(tasks, str) else tasks) for each in expanded(name))
+    extra = dict(variants or {})
     in_suite, swept = suite_variants(suite, severity), sweep_variants(sweep, levels)
     optional = frozenset(dict(in_suite).keys() - extra.keys() - dict(swept).keys() if suite == VISUAL else ())
     if in_suite or swept:
@@ -117,7 +119,7 @@ def evaluate(
     with global_streams_kept(), closing(Plan(replace(request, device="cpu") if ray else request)) as plan:
         at_once = min(num_envs, episodes * sum(map(len, plan.shifts.values())) * len(named))
         for config in plan.policy_configs.values():
-            check_memory(at_once, config.env, config.policy.observed_frames)
+            check_memory(at_once, config.env, config.observed_frames)
         on_ray = partial(roll_out_on_ray, plan, slots=num_envs, address=ray, device=device) if ray else None
         results = _run(plan, folder, groups, num_envs, videos, resume, on_ray)
     if results.reused:

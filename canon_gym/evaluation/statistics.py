@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ _RESAMPLES = 2000
 Interval = tuple[float, float]
 
 
+@lru_cache(maxsize=4096)
 def wilson(successes: float, episodes: int) -> Interval:
     """A fractional count, from scenes that were each scored several times, is rounded outwards.
 
@@ -33,6 +35,7 @@ def paired_interval(gains: float, losses: float, pairs: int) -> Interval:
     return max(gained - lost - half, -1.0), min(gained - lost + half, 1.0)
 
 
+@lru_cache(maxsize=4096)
 def mcnemar(gains: int, losses: int) -> float:
     """The exact two-sided p."""
     return float(stats.binomtest(gains, gains + losses).pvalue) if gains + losses else 1.0

@@ -12,29 +12,25 @@ from typing import Any
 import numpy as np
 
 from canon_gym.evaluation import statistics
+from canon_gym.evaluation.overall import overall
+from canon_gym.evaluation.scenes import OOD_MEAN, Cell, Scenes, shared_seeds, shifted_variants, success_rows
 from canon_gym.evaluation.store import FORMAT, Run
 from canon_gym.ood_variants.shift import has_factors
 from canon_gym.perception.scores import MASKS
 
-OOD_MEAN = "OOD mean"
-
-Cell = dict[int, dict[str, Any]]
-"""Records by seed."""
-
 
 def summarize(run: Run) -> dict[str, Any]:
-    cells: dict[str, dict[tuple[str, str], Cell]] = defaultdict(lambda: defaultdict(dict))
-    for episode, record in sorted(run.records.items()):
-        cells[episode.task][episode.policy, episode.variant][episode.seed] = record
-    tasks = {task: _task(about, cells[task], run.setup["groups"]) for task, about in run.setup["tasks"].items()}
+    scenes = Scenes(run.setup["tasks"], run.records)
+    tasks = {task: _task(about, scenes.cells[task], run.setup["groups"]) for task, about in scenes.tasks.items()}
     errors = sum(record["error"] is not None for record in run.records.values())
     lost = sum(record["lost"] for record in run.records.values())
-    return {"format": FORMAT, "episodes": len(run.records), "errors": errors, "lost": lost, "tasks": tasks}
+    summary = {"format": FORMAT, "episodes": len(run.records), "errors": errors, "lost": lost, "tasks": tasks}
+    return summary | ({"overall": overall(tasks, scenes, statistics.ALPHA)} if len(tasks) > 1 else {})
 
 
 def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Mapping[str, Sequence[str]]) -> dict:
     variants, policies = list(about["variants"]), list(about["policies"])
-    shifted = [variant for variant in variants if variant != "ID"]
+    shifted = shifted_variants(about)
     scored = {
         (policy, variant): {seed: r for seed, r in cells[policy, variant].items() if not r["lost"]}
         for policy in policies
@@ -44,8 +40,8 @@ def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Map
     rows = {}
     for policy in policies:
         own = {v: _cell(scored[policy, v], cells[policy, v]) for v in variants if cells[policy, v]}
-        overall = _ood(_scores([[scored[policy, v] for v in shifted]]), own, shifted)
-        rows[policy] = {"setup": about["policies"][policy], "cells": own, "ood": overall}
+        ood = _ood(_scores([[scored[policy, v] for v in shifted]]), own, shifted)
+        rows[policy] = {"setup": about["policies"][policy], "cells": own, "ood": ood}
 
     pairs = [((p, v), (p, "ID")) for p in policies for v in shifted if "ID" in variants]
     pairs += [((later, v), (earlier, v)) for earlier, later in combinations(policies, 2) for v in variants]
@@ -123,16 +119,9 @@ def _cell(scored: Cell, attempted: Cell) -> dict[str, Any]:
     }
 
 
-def _shared_seeds(cells: Sequence[Cell]) -> list[int]:
-    """Those that every cell has, with one and the same scene."""
-    first = cells[0] if cells else {}
-    return [s for s in first if all(s in cell and cell[s]["init_hash"] == first[s]["init_hash"] for cell in cells)]
-
-
 def _scores(rows: Sequence[Sequence[Cell]]) -> np.ndarray:
     """(rows, shared seeds): success, averaged over each row's cells."""
-    seeds = _shared_seeds([cell for row in rows for cell in row])
-    return np.array([[np.mean([cell[seed]["success"] for cell in row]) for seed in seeds] for row in rows])
+    return success_rows(rows, shared_seeds([cell for row in rows for cell in row]))
 
 
 def _ood(scores: np.ndarray, cells: dict[str, dict[str, Any]], shifted: list[str]) -> dict[str, Any] | None:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from canon_gym.envs.simulator import Stage
-from canon_gym.evaluation.summary import OOD_MEAN
+from canon_gym.evaluation.scenes import OOD_MEAN, shifted_variants
 from canon_gym.ood_variants.shift import has_factors
 
 ORACLE_NOTE = "An oracle row uses the simulator's own masks, depth or state: it is an upper bound."
 INCOMPLETE_NOTE = "An incomplete figure lacks episodes that were lost, and may be far off. Do not quote it."
 MISSING, INCOMPLETE = "-", "incomplete"
+ALL_TASKS = "Mean over tasks"
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,47 @@ def task_tables(task: str, about: dict[str, Any]) -> dict[str, Table]:
     return {name: _explained(table) for name, table in tables.items() if table.rows}
 
 
+def overall_tables(summary: dict[str, Any]) -> dict[str, list[Table]]:
+    """Of a run of several tasks: the mean over them, and each policy's table of tasks by variants."""
+    if not (about := summary.get("overall")):
+        return {}
+    by_task = [_by_task(summary, policy) for policy in about["policies"]]
+    return {"overall": [_explained(_success(ALL_TASKS, about))], "by_task": list(map(_explained, by_task))}
+
+
+def _by_task(summary: dict[str, Any], policy: str) -> Table:
+    about = summary["overall"]
+    shifted = bool(shifted_variants(about))
+
+    def line(name: str, row: dict[str, Any], intervals: bool) -> list[str]:
+        cells = [row["cells"].get(variant) for variant in about["variants"]]
+        cells += [row["ood"] and {**row["ood"], "rate": row["ood"]["mean"]}] if shifted else []
+        return [name, *(_brief(cell, intervals) for cell in cells)]
+
+    rows = [
+        line(marked(task, row["setup"]["oracle"]), row, False)
+        for task, each in summary["tasks"].items()
+        if (row := each["policies"].get(policy))
+    ]
+    mean = about["policies"][policy]
+    note = "Success in %. The mean has a 95% interval, stratified by task."
+    note += f" {ORACLE_NOTE}" if mean["setup"]["oracle"] else ""
+    header = ["Task", *about["variants"], *([OOD_MEAN] if shifted else [])]
+    return Table(f"{marked(policy, mean['setup']['oracle'])}: by task", header, [*rows, line("Mean", mean, True)], note)
+
+
+def _brief(cell: dict[str, Any] | None, interval: bool) -> str:
+    if cell is None:
+        return MISSING
+    lines = [_percent(cell["rate"]), *([_span(cell["interval"])] if interval and cell["interval"] else [])]
+    return _flagged("\n".join(lines + _error_count(cell)), cell["incomplete"])
+
+
+def _error_count(cell: dict[str, Any]) -> list[str]:
+    errors = cell.get("errors", 0) - cell.get("lost", 0)
+    return [f"{errors} error{'s' if errors > 1 else ''}"] if errors else []
+
+
 def _explained(table: Table) -> Table:
     incomplete = any(f"\n{INCOMPLETE}" in cell for row in table.rows for cell in row)
     return replace(table, note=f"{table.note} {INCOMPLETE_NOTE}") if incomplete else table
@@ -76,10 +118,10 @@ def _rate(cell: dict[str, Any] | None) -> str:
     if cell is None:
         return MISSING
     lines = [_percent(cell["rate"])]
-    if cell["episodes"]:
-        lines += [_span(cell["interval"]), f"{cell['successes']}/{cell['episodes']}"]
-    if errors := cell["errors"] - cell["lost"]:
-        lines.append(f"{errors} error{'s' if errors > 1 else ''}")
+    if cell["interval"]:
+        count = f"{cell['tasks']} tasks" if "tasks" in cell else f"{cell['successes']}/{cell['episodes']}"
+        lines += [_span(cell["interval"]), count]
+    lines += _error_count(cell)
     if cell["lost"]:
         lines.append(f"{INCOMPLETE}: {cell['lost']} lost")
     return "\n".join(lines)
@@ -102,9 +144,11 @@ def _success(task: str, about: dict[str, Any]) -> Table:
         rates = [_rate(row["cells"].get(variant)) for variant in about["variants"]]
         rows.append([f"{name}\n{seen}", *rates, *(overall if shifted else [])])
     note = "Success in %, with 95% Wilson intervals."
+    if "tasks" in about:
+        note = f"Success in %, as a mean over {len(about['tasks'])} tasks, with 95% intervals stratified by task."
     if shifted:
         note += " Retained is the OOD mean as a share of ID."
-    if any(cell["error_messages"] for row in about["policies"].values() for cell in row["cells"].values()):
+    if any(_error_count(cell) for row in about["policies"].values() for cell in row["cells"].values()):
         note += " Errors count as failures."
     if left_out := about.get("left_out"):
         note += f" Left out, and in no mean, since this task and its cameras cannot show them: {', '.join(left_out)}."

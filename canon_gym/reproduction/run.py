@@ -12,9 +12,9 @@ from canon_gym.evaluation.perception import ALL, score_perception
 from canon_gym.evaluation.plan import MAX_EPISODES
 from canon_gym.evaluation.report import Results
 from canon_gym.evaluation.run import evaluate
+from canon_gym.evaluation.scenes import OOD_MEAN
 from canon_gym.evaluation.store import read_whole_run
 from canon_gym.evaluation.suite import suite_variants
-from canon_gym.evaluation.summary import OOD_MEAN
 from canon_gym.files import StrPath, locked, write_text
 from canon_gym.learning.runtime import pick_device
 from canon_gym.perception.canonicalizer import Canonicalizer

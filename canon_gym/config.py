@@ -14,6 +14,10 @@ from canon_gym.views import VIEWS, Palette
 
 IMAGE_SIZE = 84
 IMAGE_SIZES = (16, 2048)
+TARGET_MARK = "{target}"
+"""In an instruction or a prompt, stands for what the episode calls its target."""
+CHANNELS = ("labels", "depth", "intrinsics", "extrinsics")
+"""What `channels=` can add to an observation: see `frames.Frame`."""
 PROPRIO = ("state", "robomimic", "joints", "env")
 
 ImageSize = int | tuple[int, int]
@@ -54,6 +58,11 @@ def _proprio(value: Any) -> tuple[str, ...]:
     return tuple(name for name in PROPRIO if name in chosen or name == "state")
 
 
+def _channels(value: Any) -> tuple[str, ...]:
+    chosen = {one_of("channel", name, CHANNELS) for name in names("channels", () if value is None else value)}
+    return tuple(name for name in CHANNELS if name in chosen)
+
+
 def _controller(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise InputError(f"Controller settings are a dict like robosuite's controller_configs, not {value!r}.")
@@ -88,6 +97,7 @@ class EnvConfig:
     depth: Any = _keyword("learned", _source, simulator=False)
     prompts: Any = _keyword(None, lambda prompts: prompts, simulator=False)
     palette: Palette | None = _keyword(None, _palette, simulator=False)
+    channels: Any = _keyword((), _channels, simulator=False)
     cameras: Any = _keyword(None, _cameras, simulator=True)
     image_size: Any = _keyword(None, _image_size, simulator=True)
     renderer: Any = _keyword(None, lambda name: one_of("renderer", name, ("fast", "native")), simulator=True)

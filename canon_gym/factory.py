@@ -23,6 +23,7 @@ from canon_gym.perception.canonicalizer import Canonicalizer, channels_read
 from canon_gym.wrappers import AppearanceShift, Canonicalize, VectorCanonicalize
 
 MAX_ENVS = 256
+_PERCEPTION = ("view", "masks", "depth", "palette", "prompts", "channels")
 BYTES_PER_PIXEL = 80
 """A running env's render buffers, and its images on their way to a policy. Lift takes 56 in rgb and 76 in l1."""
 
@@ -77,7 +78,8 @@ class _Builder:
         self._new_env = partial(TaskEnv, task, config.for_simulator(), render_mode=render_mode)
         # Built first, so that a camera that does not exist is told from one that the segmenter never saw.
         self._first = None if batched else self._new_env()
-        self.perception = {name: getattr(config, name) for name in ("view", "masks", "depth", "palette", "prompts")}
+        self.perception = {name: getattr(config, name) for name in _PERCEPTION}
+        self.raw = config.view == "rgb" and not config.channels
         self._reads, self.device, self._render_mode = channels_read(**self.perception), device, render_mode
 
     def canonicalizer(self) -> Canonicalizer:
@@ -100,6 +102,9 @@ class _Builder:
         return ThreadedVectorEnv([lambda: limited(self.shifted_env())] * num_envs, autoreset_mode, task.adapter.threads)
 
     def batch(self, name: str, num_envs: int, max_episode_steps: int) -> VectorEnv:
+        if self.config.channels:
+            raise InputError('A GPU batch gives the view and `state` alone. For channels, use backend="cpu".')
+        self._task.check(self._shifts, self.config.cameras)
         canonicalizer = self.canonicalizer()
         return pkgutil.resolve_name(name)(
             self._task, num_envs, self._shifts, canonicalizer, reads=canonicalizer.reads,
@@ -120,7 +125,7 @@ def _shifted(env: TaskEnv, channels: Sequence[str], shifts: tuple[Shift, ...]) -
 def make_env(task: str | Task, variant: str, **keywords: Any) -> gym.Env:
     builder = _Builder(task, variant, **keywords)
     env = builder.shifted_env()
-    return env if builder.config.view == "rgb" else Canonicalize(env, **builder.perception, device=builder.device)
+    return env if builder.raw else Canonicalize(env, **builder.perception, device=builder.device)
 
 
 make_env.metadata = TaskEnv.metadata  # type: ignore[attr-defined]  # gym.make reads the render modes here.
@@ -149,4 +154,4 @@ def make_vector_env(
         return builder.batch(batch, num_envs, max_episode_steps)
     builder = _Builder(task, variant, num_envs, **keywords)
     canonicalizer, envs = builder.canonicalizer(), builder.vector_env(num_envs, max_episode_steps, autoreset_mode)
-    return envs if builder.config.view == "rgb" else VectorCanonicalize(envs, canonicalizer)
+    return envs if builder.raw else VectorCanonicalize(envs, canonicalizer)

@@ -18,8 +18,10 @@ Frame: TypeAlias = dict[str, Array]
 
 "image"   (..., H, W, 3) uint8
 "labels"  (..., H, W) uint8, a `Label` per pixel centre
-"depth"   (..., H, W) float32, metres along the optical axis
+"depth"   (..., H, W) float32, along the optical axis: in metres from a simulator, and up to a scale from a model
 "parts"   (..., H, W) uint8: the labels, with the tabletop told apart as `TABLE`
+"intrinsics"  (..., 3, 3) float32, in OpenCV's convention: pixel centres are at whole numbers
+"extrinsics"  (..., 4, 4) float32, from camera to world in metres, with OpenCV's axes: x right, y down, z forward
 """
 
 
@@ -74,6 +76,15 @@ def label_names(labels: Iterable[Label]) -> list[str]:
 def named_roles(names: Collection[str]) -> tuple[Label, ...]:
     """The `ROLES` among these `label_names`."""
     return tuple(role for role in ROLES if role.name.lower() in names)
+
+
+def roles_record(roles: Sequence[Label]) -> dict[str, list[str]]:
+    """An entry for a dataset's or a checkpoint's record. A target alone has none."""
+    return {} if tuple(roles) == TARGET_ALONE else {"roles": label_names(roles)}
+
+
+def recorded_roles(record: Mapping[str, Any]) -> tuple[Label, ...]:
+    return named_roles(record.get("roles", ["target"]))
 
 
 def as_rgb(image: Any) -> np.ndarray:

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from canon_gym.adaptation.data import identity, refuse_presets
-from canon_gym.datasets.robomimic import Dataset
-from canon_gym.envs.tasks import lookup
+from canon_gym.datasets.robomimic import Dataset, check_roles
 from canon_gym.errors import InputError, whole_number
 from canon_gym.files import StrPath, as_path, reserves_out
 from canon_gym.frames import Label
@@ -22,6 +21,7 @@ from canon_gym.perception import da3, lora, sam3
 from canon_gym.perception.losses import mask_loss, silog
 from canon_gym.perception.pixels import resized
 from canon_gym.perception.source import ModelConfig
+from canon_gym.perception.task_context import context_of
 
 Loss = Callable[[torch.Tensor, torch.Tensor, str], torch.Tensor]
 """Of one camera's images, their truth, and its name."""
@@ -121,7 +121,9 @@ class _Run:
         self._recipe, self._out, self._seed, self._dataset = recipe, out, seed, Dataset(data, split)
         about = self._dataset.about
         refuse_presets(data, about)
-        self.config = ModelConfig(str(out), about["cameras"], lookup(about["env_id"])[0])
+        self.config = ModelConfig(str(out), about["cameras"], task := context_of(about["env_id"]))
+        if recipe.truth == "labels":
+            check_roles(data, about, task.roles)
         truth = [f"obs/{camera}_{recipe.truth}" for camera in about["cameras"]]
         if about.get("view", "rgb") != "rgb" or not all(map(self._dataset.has, truth)):
             raise InputError(f"{data} lacks raw images with true {recipe.truth}. `collect` and `convert` write both.")

@@ -17,10 +17,11 @@ from canon_gym.datasets.video.dataset import VideoDataset, VideoEpisode
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
 from canon_gym.files import StrPath, as_path, reserves_out
-from canon_gym.frames import Frame, Label
+from canon_gym.frames import ROLES, Frame, Label
 from canon_gym.learning.loop import TrainingConfig
 from canon_gym.learning.runtime import check_batch, pick_device
 from canon_gym.learning.workspace import workspace
+from canon_gym.perception.augment import regions
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.perception.pixels import as_tensor
 from canon_gym.perception.source import ORACLE
@@ -84,8 +85,11 @@ def distill(
         rows = np.concatenate(
             [space.array(f"take-{i}", counts[i], labelled(*episodes[i])) for i in range(len(episodes))]
         )
-        examples = {"image": rows[:, :3].transpose(0, 2, 3, 1), "labels": rows[:, 3], "coverage": rows[:, 4:]}
-        network, loss = fit_segmenter(examples, budget, seed, where, space.snapshot)
+        # The student claims only the roles that the teacher showed it.
+        roles = [role for role in ROLES if role == Label.TARGET or (rows[:, 3] == role).any()]
+        coverage = rows[:, 4 : 4 + len(regions(roles))]
+        examples = {"image": rows[:, :3].transpose(0, 2, 3, 1), "labels": rows[:, 3], "coverage": coverage}
+        network, loss = fit_segmenter(examples, budget, seed, where, space.snapshot, roles=roles)
         save_segmenter(
             out, network, {task.scene: network.roles for task in tasks}, cameras, resolution, training, ["labels"]
         )
@@ -93,19 +97,19 @@ def distill(
 
 
 def _example(frame: Frame, side: int) -> np.ndarray:
-    """(N, 8, side, side) uint8: the image, the labels, and the coverage that `augment` repaints by."""
+    """(N, 10, side, side) uint8: the image, the labels, and the coverage that `augment` repaints by."""
     images, labels = (as_tensor(frame[channel], torch.device("cpu")) for channel in ("image", "labels"))
-    shares = torch.stack([labels == int(label) for label in list(Label)[:4]], dim=1)
+    shares = torch.stack([labels == int(label) for label in Label], dim=1)
     images, shares = (F.interpolate(x.float(), (side, side), mode="area") for x in (images.permute(0, 3, 1, 2), shares))
     # A teacher's outline is a pixel off here and there. Softened, it leaves no fringe of the old colour to go by.
-    behind, arm, gripper, target = shares.lerp(_mean(shares, 3), 0.5).split(1, dim=1)
+    behind, arm, gripper, target, *further = shares.lerp(_mean(shares, 3), 0.5).split(1, dim=1)
 
     # No label tells the table from the room, which change colour apart. The commonest colour stands for the table.
     pure = behind > 0.999
     common = images.where(pure, torch.nan).flatten(2).nanmedian(dim=2).values[..., None, None]
     table = (pure & ((images - common).abs().amax(dim=1, keepdim=True) < 255 * _SAME_SURFACE)).float()
     table = table.where(pure, (_mean(table, 5) + 1e-6) / (_mean(pure.float(), 5) + 1e-6))
-    coverage = torch.cat([behind * (1 - table), arm + gripper, target, behind * table], dim=1)
+    coverage = torch.cat([behind * (1 - table), arm + gripper, target, behind * table, *further], dim=1)
     return torch.cat([images, shares.argmax(dim=1, keepdim=True), 255 * coverage], dim=1).round().byte().numpy()
 
 

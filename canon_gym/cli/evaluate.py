@@ -55,6 +55,9 @@ def evaluate(
     group: Groups = None,
     view: Annotated[str | None, Option(help=f"{_UNKNOWN} They need it: rgb is the raw image.")] = None,
     camera: Annotated[list[str] | None, Option(help=f"{_UNKNOWN} Repeat. [default: the task's]")] = None,
+    channel: Annotated[
+        list[str] | None, Option(help=f"{_UNKNOWN} Add labels, depth, intrinsics or extrinsics. Repeat.")
+    ] = None,
     image_size: Annotated[Any, image_size_option("what the policy records, or 84")] = None,
     masks: Annotated[str | None, Option(help=f"{MASKS} {_OWN}")] = None,
     depth: Annotated[str | None, Option(help=f"{DEPTH} {_OWN}")] = None,
@@ -73,6 +76,7 @@ def evaluate(
         view=view, cameras=camera or None, image_size=image_size, masks=masks, depth=depth, renderer=renderer,
         prompts=parse_prompts(prompts), ycb_dir=ycb_dir, max_steps=max_steps, videos=videos, device=device,
         timeout=timeout, ray=ray, suite=suite, severity=severity, sweep=sweep, levels=levels, resume=resume,
+        channels=channel or None,
     )  # fmt: skip
 
 

@@ -30,7 +30,7 @@ print(", ".join(f"{name} {version}" for name, version in task.versions().items()
 def list_tasks() -> None:
     """List the tasks, their ids and bundled policies, the views and the factors."""
     from canon_gym.cli.terminal import show
-    from canon_gym.ood_variants import FACTORS
+    from canon_gym.ood_variants import FACTORS, GOAL_FACTORS
     from canon_gym.policies.load import bundled_policies
     from canon_gym.views import VIEWS
 
@@ -43,7 +43,7 @@ def list_tasks() -> None:
         ]
         for task in TASKS.values()
     ]
-    note = f"Views: {', '.join(VIEWS)}.\nFactors: {', '.join(FACTORS)}."
+    note = f"Views: {', '.join(VIEWS)}.\nFactors: {', '.join(FACTORS)}; with a goal, {', '.join(GOAL_FACTORS)}."
     show("Tasks", ["Task", "Instruction", "Ids", "Policies"], rows, note, labels=4)
 
 

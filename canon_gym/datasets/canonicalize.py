@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from canon_gym.datasets.robomimic import check_roles
+from canon_gym.datasets.rows import target_text
 from canon_gym.datasets.video import media, open_video_dataset
 from canon_gym.datasets.video.dataset import Clip, VideoDataset, VideoEpisode
 from canon_gym.datasets.video.hdf5 import Hdf5
-from canon_gym.envs.phrase import PHRASE
 from canon_gym.errors import InputError, one_of
 from canon_gym.files import StrPath, as_path, reserved, staged
 from canon_gym.perception.canonicalizer import Canonicalizer
@@ -52,11 +53,13 @@ def _canonicalize(
     elif out.suffix.lower() not in Hdf5.SUFFIXES:
         raise InputError(f"An HDF5 file becomes another. Let {out} end in .hdf5.")
     canonicalizer = Canonicalizer(view, cameras=dataset.cameras, task=task or dataset.about.get("env_id"), **perception)
+    if dataset.about and canonicalizer.task and "labels" in canonicalizer.inputs:
+        check_roles(dataset.path, dataset.about, canonicalizer.task.roles)
     record = canonicalizer.describe(*dataset.shapes)
 
     def render(episode: VideoEpisode) -> Iterator[dict[str, np.ndarray]]:
         for clip in perceived(dataset, episode, canonicalizer):
-            yield {camera: canonicalizer.draw(frame) for camera, frame in clip.items()}
+            yield {camera: canonicalizer.render(frame) for camera, frame in clip.items()}
 
     with staged(out) as scratch:
         if isinstance(dataset, Hdf5):
@@ -71,9 +74,10 @@ def perceived(
     dataset: VideoDataset, episode: VideoEpisode, canonicalizer: Canonicalizer, every: int = 1
 ) -> Iterator[Clip]:
     """Every so-many-th frame of an episode, with what `canonicalizer` finds in it."""
-    if PHRASE in canonicalizer.reads:
+    text = target_text(episode.attributes, canonicalizer.task.instruction) if canonicalizer.task else None
+    if canonicalizer.needs_target_text and text is None:
         raise InputError(
-            f"Only a simulator names its target, and {dataset.path} is a recording. Write it out in prompts."
+            f"{episode.name} of {dataset.path} does not record its target's name. Write it out in prompts."
         )
     place = f"{episode.name} ({dataset.episodes.index(episode) + 1} of {len(dataset.episodes)})"
     row = 0
@@ -82,7 +86,7 @@ def perceived(
         if rows.start < count:
             chosen = {camera: {key: values[rows] for key, values in frame.items()} for camera, frame in clip.items()}
             try:
-                seen = canonicalizer.perceive_clip(chosen, first=row == 0)
+                seen = canonicalizer.perceive_clip(chosen, row == 0, text)
             except NothingFound as error:
                 raise InputError(f"{episode.name} of {dataset.path}: {error}") from error
             yield seen

@@ -44,10 +44,10 @@ def collect(
 ) -> tuple[int, int]:
     """Write `episodes` successful demonstrations. Return how many were written, and how many failed and were dropped.
 
-    Each episode's actions get Gaussian noise, of a deviation drawn up to `noise`, so that the data shows how
+    Each episode's actions get Gaussian noise, of a deviation sampled up to `noise`, so that the data shows how
     to recover. Scenes come from seeds that no evaluation uses. With `stored`, the root of a dataset in the
     simulator's own format, its episodes are replayed instead, without noise, until they run out.
-    `shifts` follow the preset's. Factors among them are drawn anew each episode, as domain randomization.
+    `shifts` follow the preset's. Factors among them are sampled anew each episode, as domain randomization.
     `controller` is as in `gym.make`. The noise is added to a delta, which is then put in that controller's terms.
     """
     task, variants = lookup(env_id)
@@ -65,7 +65,7 @@ def collect(
     )
     make = partial(TaskEnv, task, config, rows.CHANNELS)
 
-    def play(env: TaskEnv, index: int) -> Demonstration | None:
+    def roll_out(env: TaskEnv, index: int) -> Demonstration | None:
         scene = training_seed(seed, index)
         origin = {"recording": recordings[index]} if stored else {}
         rng = stream(scene, Stream.EXPLORATION)
@@ -104,6 +104,6 @@ def collect(
         recordings = env.replaying().recordings(stored) if stored else []
         env_args = env.simulator.dataset_arguments()
         about = rows.about(env, env_id, appearance) | {"seed": seed, "noise": noise}
-    with closing(map_episodes(task, make, play, range(len(recordings)) if stored else count())) as attempts:
+    with closing(map_episodes(task, make, roll_out, range(len(recordings)) if stored else count())) as attempts:
         robomimic.write(out, successes(attempts), env_args, about)
     return written, failed

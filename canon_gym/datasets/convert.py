@@ -1,4 +1,4 @@
-"""Draw stored demonstrations again from their simulator states. Replaying the actions would drift."""
+"""Render stored demonstrations again from their simulator states. Replaying the actions would drift."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -45,8 +45,8 @@ def convert(
 
     Args:
         data: A robomimic file, a file of robosuite's collection script, or a `DataCollectionWrapper`'s folder.
-        env_id: The variant to draw, such as "CanonLift-OOD2". By default ID, or that of a file of canon_gym's.
-        view: With "rgb", true labels and depth are stored too, and training can draw any view from the file.
+        env_id: The variant to render, such as "CanonLift-OOD2". By default ID, or that of a file of canon_gym's.
+        view: With "rgb", true labels and depth are stored too, and training can render any view from the file.
         masks, depth, prompts, shifts, device: As in `gym.make`.
         cameras, image_size, renderer: As in `gym.make`. By default, a file of canon_gym's keeps its own.
         controller: The settings that the actions are meant for, where `data` records none or the wrong ones.
@@ -56,7 +56,7 @@ def convert(
     env_id = env_id or origin.env_id
     (task, variants), (recorded, _) = lookup(env_id), lookup(origin.env_id)
     if len(variants) > 1 or task.scene != recorded.scene:
-        raise InputError(f"{data} is drawn in one variant of its own scene, such as {origin.env_id}; not {env_id}.")
+        raise InputError(f"{data} is rendered in one variant of its own scene, such as {origin.env_id}; not {env_id}.")
     appearance = task.presets[variants[0]] + as_shifts(shifts)
     chosen: dict[str, Any] = {"cameras": cameras, "image_size": image_size, "renderer": renderer}
     chosen = {key: origin.about.get(key) if value is None else value for key, value in chosen.items()}
@@ -70,33 +70,34 @@ def convert(
     if view != "rgb":
         about |= canonicalizer.describe(env.config.image_shape)
 
-    def draw(env: TaskEnv, item: tuple[int, Demonstration]) -> Demonstration:
+    def render(env: TaskEnv, item: tuple[int, Demonstration]) -> Demonstration:
         index, stored = item
         # The seed places the distractors. A demonstration of our own gets those that its live episode would.
         seed = stored.attributes.get("seed") if origin.about else None
         try:
-            return _redraw(env, stored, training_seed(0, index) if seed is None else int(seed), appearance)
+            return _rerender(env, stored, training_seed(0, index) if seed is None else int(seed), appearance)
         except InputError as error:
             raise InputError(f"{stored.name} of {data} cannot be converted. {error}") from error
 
-    def viewed(drawn: Iterable[Demonstration]) -> Iterator[Demonstration]:
+    def viewed(rendered: Iterable[Demonstration]) -> Iterator[Demonstration]:
         prefixes = [f"obs/{camera}" for camera in canonicalizer.cameras]
-        for demonstration in track(drawn, "Converting", len(origin.names)):
+        for demonstration in track(rendered, "Converting", len(origin.names)):
             if view != "rgb":
                 arrays = demonstration.arrays
                 frame = from_observation(arrays, prefixes, canonicalizer.reads, axis=1)
                 for key in to_observation(frame, prefixes, axis=1):
                     del arrays[key]
-                arrays |= to_observation({"image": canonicalizer.episode(frame)}, prefixes, axis=1)
+                images = canonicalizer.episode(frame, demonstration.attributes.get("target_text"))
+                arrays |= to_observation({"image": images}, prefixes, axis=1)
             yield demonstration
 
     channels = rows.CHANNELS if view == "rgb" else canonicalizer.reads
-    with closing(map_episodes(task, lambda: make(channels), draw, enumerate(origin.demonstrations))) as drawn:
-        robomimic.write(out, viewed(drawn), env_args, about, origin.splits)
+    with closing(map_episodes(task, lambda: make(channels), render, enumerate(origin.demonstrations))) as rendered:
+        robomimic.write(out, viewed(rendered), env_args, about, origin.splits)
     return about
 
 
-def _redraw(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift, ...]) -> Demonstration:
+def _rerender(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift, ...]) -> Demonstration:
     _check_arrays(env, stored)
     states, actions = stored.arrays["states"], stored.arrays["actions"]
     observation, _ = env.reset(
@@ -116,7 +117,7 @@ def _redraw(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shift,
             f"{env.config.controller or 'the default'}. Give the right one as controller: absolute poses under "
             'robosuite 1.4 are {"control_delta": false}.'
         )
-    # A step's outcome is the next state. No state follows the last action, so that one is played.
+    # A step's outcome is the next state. No state follows the last action, so that one is executed.
     done = np.array([*successes, env.simulator.step(actions[-1])], int)
     outcomes = {"rewards": done.astype(float), "dones": np.append(done[:-1], 1)}
     attributes = {key: value for key, value in stored.attributes.items() if key == "seed"}

@@ -14,7 +14,7 @@ import numpy as np
 from canon_gym.datasets.hdf5_writer import new_hdf5
 from canon_gym.errors import InputError, one_of
 from canon_gym.files import StrPath, as_path, reserved, staged
-from canon_gym.frames import TARGET_ALONE, Label, label_names, named_roles
+from canon_gym.frames import TARGET_ALONE, Label, label_names, recorded_roles
 
 FORMAT = 3
 """Format 2 may hold canonical images, or another controller's actions, and 3 the roles goal and other.
@@ -36,14 +36,9 @@ def packing(image: tuple[int, ...]) -> dict[str, Any]:
     return {"chunks": (1, *image), "compression": "lzf", "shuffle": True}
 
 
-def stored_roles(about: Mapping[str, Any]) -> tuple[Label, ...]:
-    """Those that a file's labels or canonical images show."""
-    return named_roles(about.get("roles", ["target"]))
-
-
 def check_roles(path: Path, about: Mapping[str, Any], roles: Sequence[Label]) -> None:
     """Refuse stored labels or canonical images that differ from those of the live task, which has `roles`."""
-    if (stored := stored_roles(about)) != tuple(roles):
+    if (stored := recorded_roles(about)) != tuple(roles):
         raise InputError(
             f"{path} was written with the roles {label_names(stored)}, and its task now has {label_names(roles)}. "
             "Make the file again with `canon-gym convert` or `collect`, or register the task as it was."
@@ -52,7 +47,7 @@ def check_roles(path: Path, about: Mapping[str, Any], roles: Sequence[Label]) ->
 
 def versioned(about: Mapping[str, Any]) -> dict[str, Any]:
     plain = about.get("view", "rgb") == "rgb" and not about.get("controller")
-    return {**about, "format": FORMAT if stored_roles(about) != TARGET_ALONE else 1 if plain else 2}
+    return {**about, "format": FORMAT if recorded_roles(about) != TARGET_ALONE else 1 if plain else 2}
 
 
 def write(

@@ -7,17 +7,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
-from canon_gym.config import IMAGE_SIZE, EnvConfig, names
+from canon_gym.config import IMAGE_SIZE, TARGET_MARK, EnvConfig, names
 from canon_gym.envs.robosuite.control import Control, complete_control, normalized
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Label
-from canon_gym.ood_variants import CameraPose, Clutter, Distractors, Factor, Recolor, Shift, as_shifts
+from canon_gym.ood_variants import CameraPose, Clutter, Distractors, Factor, Recolor, Shift, as_shifts, paints_goal
 from canon_gym.ood_variants.presets import CUBE_COLOURS, TABLE_COLOURS, VARIANTS, presets
 
 Function = Callable[..., Any] | str
 """A function, or "module:function" for one that is imported only when an env is built."""
-TARGET_MARK = "{target}"
-"""In an instruction or a prompt, stands for what the episode calls its target."""
 _NAME = r"[A-Za-z]\w*(/\w+(-(?!(ID|OOD[1-3]|v\d+)$)\w+)*)?"
 """After a family's name and a slash, it may have dashes, but does not end like a variant or like a version."""
 
@@ -235,6 +233,10 @@ class Task:
                 "function from your env to an action."
             )
 
+    def require_goal(self) -> None:
+        if not self.goal:
+            raise InputError(f"{self.name} has no goal to paint. Leave that shift out, or register it with a `goal`.")
+
     def function(self, name: str) -> Any:
         """The field of this name, imported if need be. None if it is not set."""
         value = getattr(self, name)
@@ -247,6 +249,8 @@ class Task:
         """Refuse a shift that these cameras would not show, since its score would be ID's under another name."""
         carried = self.cameras[1:] if self.carried is None else self.carried
         for shift in shifts:
+            if paints_goal(shift):
+                self.require_goal()
             if (name := _factor_of(shift)) in self.unsupported:
                 raise InputError(f"{self.name} cannot show {name}. Leave out each of: {', '.join(self.unsupported)}.")
             if isinstance(shift, CameraPose) and set(cameras) <= set(carried):

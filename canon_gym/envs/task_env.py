@@ -2,7 +2,6 @@
 
 import hashlib
 import pkgutil
-import string
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
@@ -10,20 +9,32 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from canon_gym.config import EnvConfig, ImageSize
+from canon_gym.config import TARGET_MARK, EnvConfig, ImageSize
 from canon_gym.envs.motion import StoredEpisode
-from canon_gym.envs.phrase import PHRASE
 from canon_gym.envs.simulator import Controllable, Naming, Replaying, Restorable, Simulator
-from canon_gym.envs.task import TARGET_MARK, Task
+from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of
-from canon_gym.frames import Frame, to_observation
+from canon_gym.frames import Frame, Label, to_observation
 from canon_gym.ood_variants import Shift, apply_shifts, as_shifts
 from canon_gym.seeding import EVALUATION_SEEDS
 
 RENDER_SIZE = 256
+_LARGEST = float(np.finfo(np.float32).max)
 RESET_OPTIONS = ("shifts", "recording", "stored")
 _BOUNDED = ("state", "eef_pos", "eef_quat", "gripper_qpos")
 """The entries whose values are within 10 metres or radians."""
+
+
+def channel_space(channel: str, shape: tuple[int, ...], roles: Sequence[Label]) -> spaces.Box:
+    """Of one camera's entry, for images of this (height, width)."""
+    low, high, size, dtype = {
+        "image": (0, 255, (*shape, 3), np.uint8),
+        "labels": (0, int(max(roles)), shape, np.uint8),
+        "depth": (0, _LARGEST, shape, np.float32),
+        "intrinsics": (-_LARGEST, _LARGEST, (3, 3), np.float32),
+        "extrinsics": (-_LARGEST, _LARGEST, (4, 4), np.float32),
+    }[channel]
+    return spaces.Box(low, high, size, dtype)
 
 
 def build_simulator(task: Task, config: EnvConfig) -> Simulator:
@@ -70,18 +81,14 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
 
     def observe(self, channels: Sequence[str]) -> None:
         """Choose the channels that observations hold, before any wrapper reads the space."""
-        self.channels, shape, largest = tuple(channels), self.config.image_shape, float(np.finfo(np.float32).max)
-        boxes = {
-            "image": lambda: spaces.Box(0, 255, (*shape, 3), np.uint8),
-            "labels": lambda: spaces.Box(0, int(max(self.task.roles)), shape, np.uint8),
-            "depth": lambda: spaces.Box(0, largest, shape, np.float32),
-            PHRASE: lambda: spaces.Text(200, charset=string.printable),
-        }
+        self.channels = tuple(channels)
         entries: dict[str, Any] = {
-            f"{camera}_{channel}": boxes[channel]() for camera in self.cameras for channel in channels
+            f"{camera}_{channel}": channel_space(channel, self.config.image_shape, self.task.roles)
+            for camera in self.cameras
+            for channel in channels
         }
         for key, size in self.simulator.proprio_shapes.items():
-            bound = 10 if key.endswith(_BOUNDED) else largest
+            bound = 10 if key.endswith(_BOUNDED) else _LARGEST
             entries[key] = spaces.Box(-bound, bound, size, np.float32)
         self.observation_space = spaces.Dict(entries)
 
@@ -101,6 +108,8 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         else:
             self.simulator.reset(seed)
         apply_shifts(shifts, self.simulator.scene, seed)
+        if any(surface == "goal" for surface, *_ in self.simulator.scene.appearance.overrides):
+            self.task.require_goal()  # `check` cannot see into a user's own shift.
         self._steps, words = 0, {}
         if self._naming:
             self.target_text = str(self._naming.episode_target)
@@ -133,12 +142,10 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         return self.restorable
 
     def capture(self, channels: Collection[str], cameras: Sequence[str] = (), size: ImageSize | None = None) -> Frame:
-        """Draw these channels now, each (cameras, H, W, ...). The cameras and the size are by default the env's."""
-        cameras, drawn = cameras or self.cameras, [channel for channel in channels if channel != PHRASE]
+        """Render these channels now, each (cameras, H, W, ...). The cameras and the size are by default the env's."""
+        cameras = cameras or self.cameras
         shape = self.config.image_shape if size is None else (size, size) if isinstance(size, int) else size
-        frame = self.simulator.capture(cameras, shape, drawn) if drawn else {}
-        if PHRASE in channels:
-            frame[PHRASE] = np.full(len(cameras), self.target_text)
+        frame = self.simulator.capture(cameras, shape, list(channels)) if channels else {}
         if "image" in frame and (appearance := self.simulator.scene.appearance).filters:
             frame["image"] = appearance.filtered(frame["image"], cameras, self._steps)
         return frame

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.frames import stack
-from canon_gym.ood_variants import FACTORS, Shift
+from canon_gym.ood_variants import ALL_FACTORS, FACTORS, Shift
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.perception.prompts import NothingFound
 
@@ -59,7 +59,7 @@ def factor_sheet(env: TaskEnv, seed: int = 0) -> Image.Image:
     blocks: dict[str, list[tuple[Shift, ...]]] = {"ID": [()]}
     blocks |= {
         f"{name}: {', '.join(f'{severity:g}' for severity in _SEVERITIES)}": [(kind(s),) for s in _SEVERITIES]
-        for name, kind in FACTORS.items()
+        for name, kind in (ALL_FACTORS if env.task.goal else FACTORS).items()
         if name not in env.task.unsupported
     }
     actions, raw = _approach(env, seed), Canonicalizer("rgb", cameras=env.cameras[:1])
@@ -99,6 +99,8 @@ def _after(
         if step < len(actions):
             env.step(actions[step])
     try:
-        return displayable((canonicalizer.episode if canonicalizer.tracks else canonicalizer)(stack(frames))[-1])
+        if canonicalizer.tracks:
+            return displayable(canonicalizer.episode(stack(frames), env.target_text)[-1])
+        return displayable(canonicalizer(stack(frames), target_texts=[env.target_text])[-1])
     except NothingFound:
         return []

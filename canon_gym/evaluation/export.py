@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from canon_gym.evaluation.tables import Table
+from canon_gym.evaluation.tables import Table, iou_keys
 
 _LATEX = str.maketrans(
     {
@@ -63,6 +63,7 @@ def latex(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
 
 def cells_csv(summary: dict[str, Any]) -> str:
     """A row per policy and variant, with rates from 0 to 1."""
+    ious = iou_keys(summary["tasks"].values())
     rows = [
         {
             "task": task,
@@ -71,7 +72,7 @@ def cells_csv(summary: dict[str, Any]) -> str:
             **{key: row["setup"][key] for key in ("view", "masks", "depth", "renderer", "oracle")},
             **{key: cell[key] for key in ("successes", "episodes", "errors", "rate")},
             **dict(zip(("low", "high"), cell["interval"] or (None, None), strict=True)),
-            **{key: cell[key] for key in ("iou_robot", "iou_target", "lost", "incomplete")},
+            **{key: cell.get(key) for key in (*ious, "lost", "incomplete")},
         }
         for task, about in summary["tasks"].items()
         for policy, row in about["policies"].items()

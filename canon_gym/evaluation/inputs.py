@@ -7,6 +7,7 @@ from typing import Any
 from canon_gym.config import POLICY_KEYWORDS, EnvConfig
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of
+from canon_gym.frames import label_names, recorded_roles
 from canon_gym.perception.canonicalizer import channels_read
 from canon_gym.policies.policy import Policy, declared_inputs
 from canon_gym.views import VIEWS
@@ -34,14 +35,17 @@ def configs_for(task: Task, policies: Mapping[str, Policy], asked: Mapping[str, 
 
     configs = {}
     for name, (own, chosen) in inputs.items():
-        chosen = chosen if name in sighted else {**chosen, "view": "rgb", "prompts": None, "palette": None}
+        chosen = (
+            chosen if name in sighted else {**chosen, "view": "rgb", "prompts": None, "palette": None, "channels": ()}
+        )
         for key, reads in (("prompts", _reads_masks), ("palette", _is_painted)):
             # The user's are meant for the other policies, if any of those can use them.
             if key not in own and not reads(chosen) and any(reads(inputs[other][1]) for other in sighted):
                 chosen.pop(key, None)
         with _blaming(name, any(key not in overrides for key in own) and not policies[name].about.get("training")):
             configs[name] = config = task.resolve(EnvConfig.from_keywords(chosen))
-            channels_read(config.view, config.masks, config.depth, config.palette, config.prompts)
+            channels_read(config.view, config.masks, config.depth, config.palette, config.prompts, config.channels)
+        _check_roles(name, policies[name], task, config)
 
     for key in (key for key in asked if key not in OVERRIDES):
         found = {name: getattr(configs[name], key) for name in (policies if key == "controller" else sighted)}
@@ -62,7 +66,18 @@ def _declared(policy: Policy) -> dict[str, Any]:
     attributes = declared_inputs(policy)
     if both := sorted(own.keys() & attributes.keys()):
         raise InputError(f"{both[0]} is both an attribute and in `inputs`. Keep one.")
+    if policy.blind and (own | attributes).get("channels"):
+        raise InputError("A blind policy gets nothing from the cameras, so it takes no channels.")
     return own | attributes
+
+
+def _check_roles(name: str, policy: Policy, task: Task, config: EnvConfig) -> None:
+    training = policy.about.get("training")
+    if training and "labels" in VIEWS[config.view].reads and (trained := recorded_roles(training)) != task.roles:
+        raise InputError(
+            f"{name} was trained on views of the roles {label_names(trained)}, and {task.name} has "
+            f"{label_names(task.roles)}. Register the task as it was, or train a policy on new demonstrations."
+        )
 
 
 @contextmanager
@@ -88,7 +103,7 @@ def _no_view(name: str, policy: Policy) -> InputError:
 
 
 def _reads_masks(inputs: Mapping[str, Any]) -> bool:
-    return "labels" in VIEWS[inputs["view"]].reads
+    return "labels" in VIEWS[inputs["view"]].reads or "labels" in inputs.get("channels", ())
 
 
 def _is_painted(inputs: Mapping[str, Any]) -> bool:

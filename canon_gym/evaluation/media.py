@@ -7,9 +7,9 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import imageio.v2 as imageio
 import numpy as np
 
+from canon_gym.datasets.video.media import encode
 from canon_gym.evaluation.contact_sheet import contact_sheet, displayable
 from canon_gym.evaluation.plan import Episode, Plan
 from canon_gym.evaluation.rollout import PERCEPTION_FAILED, Outcome, episode_job
@@ -22,6 +22,8 @@ from canon_gym.perception.canonicalizer import Canonicalizer
 _FRAMES = 40
 """A longer episode is shown faster."""
 _FPS, _HEIGHT = 10, 168
+_H264 = ("-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-vcodec", "libx264", "-pix_fmt", "yuv420p", "-crf", "25")
+"""What browsers play, which needs even sides."""
 
 
 def _path(folder: Path, key: Any, suffix: str) -> Path:
@@ -78,7 +80,7 @@ class Replays:
                 # Where a simulator does not repeat itself, a video could show another ending than its caption.
                 if success == self._run.records[episode]["success"]:
                     with staged(path) as scratch:
-                        imageio.mimwrite(scratch, frames, fps=_FPS, macro_block_size=2, ffmpeg_log_level="error")
+                        encode(scratch, frames, _FPS, _H264)
 
 
 def _sheet(plan: Plan, task: str, variants: dict[str, Any]) -> Any:
@@ -103,7 +105,7 @@ def _replay(plan: Plan, episode: Episode, actions: np.ndarray) -> tuple[list[Any
             shown = step % every == 0 or step == len(actions)
             if shown or canonicalizer.tracks:
                 frame = stack([env.capture({"image", *canonicalizer.reads})])
-                view = displayable(canonicalizer(frame, first=[step == 0])[0])
+                view = displayable(canonicalizer(frame, first=[step == 0], target_texts=[env.target_text])[0])
             if shown:
                 frames.append(np.concatenate([*frame["image"][0], *view], axis=1).repeat(zoom, 0).repeat(zoom, 1))
             if step < len(actions):

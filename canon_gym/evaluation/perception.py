@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import numpy as np
 from canon_gym.config import EnvConfig, ImageSize
 from canon_gym.datasets.states import read_states
 from canon_gym.envs.motion import RANDOM_SCALE, RANDOM_STEPS, StoredEpisode, drifted
-from canon_gym.envs.phrase import PHRASE
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
@@ -76,7 +76,7 @@ def score_perception(
         for variant, appearance in shifts.items():
             tally = _Tally(canonicalizer, task.roles, masks is not None, depth is not None)
             for episode in track(range(seed, seed + episodes), variant):
-                tally.add(_frames(env, episode, appearance, stored.episodes[episode] if stored else None))
+                tally.add(env, _frames(env, episode, appearance, stored.episodes[episode] if stored else None))
             rows += [{"variant": variant, **row} for row in tally.rows()]
         seen = canonicalizer.describe(env.config.image_shape) | {"oracle": prompts == ORACLE}
         del seen["view"]
@@ -91,7 +91,7 @@ def score_perception(
 
 def _frames(env: TaskEnv, seed: int, shifts: Sequence[Shift], stored: StoredEpisode | None) -> Iterator[Frame]:
     def frame() -> Frame:
-        return stack([env.capture(["image", "labels", "depth", PHRASE])])
+        return stack([env.capture(["image", "labels", "depth"])])
 
     if stored:
         env.reset_to_stored(stored, seed, shifts)
@@ -120,18 +120,19 @@ class _Tally:
         self._seconds: list[float] = []
         self._frames = self._lost = 0
 
-    def add(self, frames: Iterator[Frame]) -> None:
+    def add(self, env: TaskEnv, frames: Iterator[Frame]) -> None:
         """An episode. If a tracker finds nothing to start from, all its masks count as empty."""
         opening, lost = next(frames), False
+        perceive = partial(self._canonicalizer.perceive, target_texts=[env.target_text])
         try:
             if self._canonicalizer.tracks:
-                self._canonicalizer.perceive(opening, first=[True])
+                perceive(opening, first=[True])
         except NothingFound:
             lost = True
         self._lost += lost
         for truth in frames:
             start = time.perf_counter()
-            seen = {"labels": np.zeros_like(truth["labels"])} if lost else self._canonicalizer.perceive(truth)
+            seen = {"labels": np.zeros_like(truth["labels"])} if lost else perceive(truth)
             self._seconds += [] if lost else [time.perf_counter() - start]
             self._frames += 1
             for camera in range(len(self._canonicalizer.cameras)):

@@ -14,7 +14,7 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import BUILT_IN, lookup
 from canon_gym.errors import InputError, whole_number
 from canon_gym.evaluation.models import Loaded, Models
-from canon_gym.ood_variants import Shift, as_shifts, describe, with_scans
+from canon_gym.ood_variants import Shift, as_shifts, describe, paints_goal, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.policies.policy import Expert, Policy
 from canon_gym.seeding import EVALUATION_SEEDS
@@ -24,7 +24,7 @@ MAX_VARIANTS = 2_000
 MAX_RUN_EPISODES = 2_000_000
 """Over all cells. Their records are held in memory."""
 _SOURCES = {"masks": "labels", "depth": "depth"}
-_PERCEPTION = ("view", "masks", "depth", "prompts")
+_PERCEPTION = ("view", "masks", "depth", "prompts", "channels")
 """The keywords that the canonicalizer describes."""
 
 
@@ -90,8 +90,8 @@ class PolicyConfig:
 
     @cached_property
     def user_models(self) -> list[str]:
-        """Those of "masks" and "depth" that the view takes from the user's own code."""
-        read = [key for key, channel in _SOURCES.items() if channel in self.canonicalizer.view.reads]
+        """Those of "masks" and "depth" that the policy gets from the user's own code."""
+        read = [key for key, channel in _SOURCES.items() if channel in self.canonicalizer.inputs]
         return [key for key in read if not isinstance(getattr(self.env, key), str)]
 
     def describe(self) -> dict[str, Any]:
@@ -161,7 +161,8 @@ class Plan:
                 if variant not in self.request.optional:
                     raise
                 del self.shifts[task.name][variant]
-                self.left_out[task.name].append(variant)
+                if task.goal or not any(map(paints_goal, shifts)):  # Without a goal, its factors are not the suite's.
+                    self.left_out[task.name].append(variant)
 
     def _loaded(self, task: Task, name: str) -> Loaded:
         """Files may change between two loads, as a checkpoint does while it is trained."""

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from canon_gym.caches import matplotlib_cache
-from canon_gym.evaluation.tables import INCOMPLETE, marked
+from canon_gym.evaluation.tables import INCOMPLETE, iou_keys, marked
 
 with matplotlib_cache():
     from matplotlib.figure import Figure
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")  # Okabe and Ito
 _MARKERS = "osD^vP"
+_IOU_LINES = {"iou_target": "solid", "iou_robot": "dashed", "iou_goal": "dotted", "iou_other": "dashdot"}
 
 
 def success_plot(about: dict[str, Any]) -> bytes:
@@ -62,7 +63,7 @@ def heat_map(about: dict[str, Any]) -> bytes:
 
 def sweep_plot(about: dict[str, Any], sweep: dict[str, Any]) -> bytes:
     """Success and mask IoU against severity. A dotted line marks where a policy's success halves."""
-    rows, handles = about["policies"], []
+    rows, handles, ious = about["policies"], [], [key for key in _IOU_LINES if key in iou_keys([about])]
     figure = Figure(figsize=(10, max(3.2, 0.25 * len(rows))), layout="constrained")
     success, masks = figure.subplots(1, 2, sharex=True)
     for index, (policy, row) in enumerate(rows.items()):
@@ -73,12 +74,14 @@ def sweep_plot(about: dict[str, Any], sweep: dict[str, Any]) -> bytes:
         _flag(success, cells, rate, cells.values())
         if (found := sweep["policies"].get(policy, {}).get("halving")) and found["severity"] is not None:
             success.axvline(found["severity"], color=style["color"], linestyle=":")
-        for key, line in (("iou_target", "-"), ("iou_robot", "--")):
-            masks.plot(list(cells), np.array([cell[key] for cell in cells.values()], float), linestyle=line, **style)
+        for key in ious:
+            values = np.array([cell.get(key) for cell in cells.values()], float)
+            masks.plot(list(cells), values, linestyle=_IOU_LINES[key], **style)
     if not any(np.isfinite(line.get_ydata()).any() for line in masks.lines):
         masks.text(0.5, 0.5, "No policy here predicts masks.", ha="center", transform=masks.transAxes)
     success.set(ylim=(-4, 104), ylabel="Success (%), 95% interval")
-    masks.set(ylim=(-0.04, 1.04), ylabel="IoU: target (solid), robot (dashed)")
+    legend = [f"{key.removeprefix('iou_')} ({_IOU_LINES[key]})" for key in ious]
+    masks.set(ylim=(-0.04, 1.04), ylabel=f"IoU: {', '.join(legend[:2])}\n{', '.join(legend[2:])}".strip())
     for axes in (success, masks):
         axes.set_xlabel(f"Severity of {_short(sweep['factor'])}", parse_math=False)
         _tidy(axes)

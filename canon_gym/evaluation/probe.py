@@ -79,8 +79,8 @@ class Prober:
         observations = [dict(report.observations[-1].robot) for report in reports]
         if not config.policy.blind:
             for observation, seen in zip(observations, self._perceive(config, reports), strict=True):
-                images = config.canonicalizer.draw(seen)[0]
-                observation |= to_observation({"image": images}, config.canonicalizer.cameras)
+                shown = {channel: values[0] for channel, values in config.canonicalizer.outputs(seen).items()}
+                observation |= to_observation(shown, config.canonicalizer.cameras)
         answers, frames = [], config.policy.observed_frames
         for step, report in enumerate(reports):
             history = [observations[max(step - back, 0)] for back in reversed(range(frames))]
@@ -105,7 +105,7 @@ class Prober:
             frame = stack([report.observations[-1].frame])
             if "image" in frame and step > _FRAMES // 2:
                 frame["image"] = (frame["image"] * _TINT).astype(np.uint8)
-            seen.append(config.canonicalizer.perceive(frame, [0], [step == 0]))
+            seen.append(config.canonicalizer.perceive(frame, [0], [step == 0], [report.target_text]))
         return seen
 
     def _reports(self, config: PolicyConfig) -> list[Report]:

@@ -20,7 +20,7 @@ from canon_gym.evaluation.workers import SIMULATOR_FAILED, Loss, Workers
 from canon_gym.frames import stack, to_observation
 from canon_gym.ood_variants import Shift
 from canon_gym.perception.prompts import NothingFound
-from canon_gym.perception.scores import MASKS, iou, overlaps
+from canon_gym.perception.scores import MASKS, iou, overlaps, with_roles
 from canon_gym.policies.policy import BadAction, Expert, Policy, StepContext, Unreachable, as_actions, seed_step
 
 ATTEMPTS = 3
@@ -55,8 +55,11 @@ class _Running:
     decided: int = 0
     report: Report | None = None
     queued: np.ndarray = field(default_factory=lambda: np.empty(0))
-    overlaps: np.ndarray = field(default_factory=lambda: np.zeros((len(MASKS), 2), int))
     history: History = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.masks = with_roles(MASKS, self.config.task.roles)
+        self.overlaps = np.zeros((len(self.masks), 2), int)
 
     def remember(self, observation: dict[str, np.ndarray]) -> None:
         earlier = self.history or [observation] * self.config.policy.observed_frames
@@ -82,7 +85,7 @@ class _Running:
             "error": error,
             "lost": lost,
             "stage": (report.stage if report else Stage.NONE).name.lower(),
-            **{f"iou_{mask}": value for mask, value in iou(self.overlaps).items()},
+            **{f"iou_{mask}": value for mask, value in iou(self.overlaps, self.masks).items()},
             "oracle": self.config.oracle,
             **more,
         }
@@ -95,7 +98,7 @@ class _Running:
 
 
 def job_for(config: PolicyConfig, shifts: tuple[Shift, ...], seed: int, horizon: int) -> Job:
-    # Beside predicted masks the true ones are rendered too, to score them. The policy never gets those.
+    # Beside predicted masks the true ones are rendered too, to score them. The policy does not get those.
     truth = ("labels",) if config.canonicalizer.predicts_masks else ()
     return Job(
         config.task, shifts, seed, horizon, config.env.for_simulator(),
@@ -221,12 +224,14 @@ class Rollouts:
         slots, observations = [slot for slot, _ in rows], [dict(raw.robot) for _, raw in rows]
         if not config.policy.blind:
             canonicalizer, frame = config.canonicalizer, stack([raw.frame for _, raw in rows])
+            first, texts = [reports[slot].steps == 0 for slot in slots], [reports[slot].target_text for slot in slots]
             with nullcontext() if canonicalizer.large else self._beside_workers():
-                seen = canonicalizer.perceive(frame, slots, [reports[slot].steps == 0 for slot in slots])
-            for row, (slot, images) in enumerate(zip(slots, canonicalizer.draw(seen), strict=True)):
-                observations[row] |= to_observation({"image": images}, canonicalizer.cameras)
+                seen = canonicalizer.perceive(frame, slots, first, texts)
+            shown = to_observation(canonicalizer.outputs(seen), canonicalizer.cameras, axis=1)
+            for row, running in enumerate(self._running[slot] for slot in slots):
+                observations[row] |= {key: values[row] for key, values in shown.items()}
                 if canonicalizer.predicts_masks:
-                    self._running[slot].overlaps += overlaps(seen["labels"][row], frame["labels"][row])
+                    running.overlaps += overlaps(seen["labels"][row], frame["labels"][row], running.masks)
         for slot, observation in zip(slots, observations, strict=True):
             self._running[slot].remember(observation)
 

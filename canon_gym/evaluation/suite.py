@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from canon_gym.errors import CanonError, InputError, whole_number
-from canon_gym.ood_variants import FACTORS, Factor
+from canon_gym.ood_variants import ALL_FACTORS, Factor
 from canon_gym.ood_variants.factor import as_severity
 from canon_gym.ood_variants.factors import make_factor, parse_factor
 from canon_gym.ood_variants.presets import VARIANTS
@@ -29,7 +29,7 @@ def suite_variants(suite: str | os.PathLike[str] | None, severity: float | None)
         return []
     default = as_severity(SEVERITY if severity is None else severity)
     if suite == VISUAL:
-        return _alone([kind(default) for kind in FACTORS.values()])
+        return _alone([kind(default) for kind in ALL_FACTORS.values()])
     path = Path(suite).expanduser()
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -15,6 +15,7 @@ from canon_gym.evaluation import statistics
 from canon_gym.evaluation.overall import overall
 from canon_gym.evaluation.scenes import OOD_MEAN, Cell, Scenes, shared_seeds, shifted_variants, success_rows
 from canon_gym.evaluation.store import FORMAT, Run
+from canon_gym.frames import ROLES, label_names
 from canon_gym.ood_variants.shift import has_factors
 from canon_gym.perception.scores import MASKS
 
@@ -102,7 +103,9 @@ def _sweeps(
 
 def _cell(scored: Cell, attempted: Cell) -> dict[str, Any]:
     successes, episodes = sum(record["success"] for record in scored.values()), len(scored)
-    ious = {mask: [v for r in scored.values() if (v := r.get(f"iou_{mask}")) is not None] for mask in MASKS}
+    roles = [name for name in label_names(ROLES) if any(f"iou_{name}" in record for record in attempted.values())]
+    masks = dict.fromkeys([*MASKS, *roles])
+    ious = {mask: [v for r in scored.values() if (v := r.get(f"iou_{mask}")) is not None] for mask in masks}
     return {
         "successes": successes,
         "episodes": episodes,

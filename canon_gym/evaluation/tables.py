@@ -1,6 +1,6 @@
 """The summary as tables of plain text. The terminal, HTML, Markdown and LaTeX all show these same cells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -239,13 +239,21 @@ def _comparisons(task: str, about: dict[str, Any]) -> Table:
     return Table(f"{task}: paired differences", header, rows, note, labels=3)
 
 
+def iou_keys(tasks: Iterable[dict[str, Any]]) -> list[str]:
+    """The robot's and the target's, and those of the further roles that these tasks' summaries have."""
+    found = {
+        key for about in tasks for row in about["policies"].values() for cell in row["cells"].values() for key in cell
+    }
+    return ["iou_robot", "iou_target", *(key for key in ("iou_goal", "iou_other") if key in found)]
+
+
 def _diagnosis(task: str, about: dict[str, Any]) -> Table:
-    stages = [stage.name.lower() for stage in Stage]
+    stages, ious = [stage.name.lower() for stage in Stage], iou_keys([about])
     rows = [
         [
             name,
             _flagged(variant, cell["incomplete"]),
-            *(MISSING if cell[key] is None else f"{cell[key]:.3f}" for key in ("iou_robot", "iou_target")),
+            *(MISSING if cell.get(key) is None else f"{cell[key]:.3f}" for key in ious),
             *(str(cell["stages"].get(stage, 0)) for stage in stages),
         ]
         for name, row in _rows(about)
@@ -255,7 +263,12 @@ def _diagnosis(task: str, about: dict[str, Any]) -> Table:
         "Episodes by the furthest stage reached, and the mean IoU of the masks that the policy was shown. "
         "A low IoU points to perception; failures at a high IoU point to control."
     )
-    header = ["Policy", "Variant", "Robot IoU", "Target IoU", *map(str.capitalize, stages)]
+    header = [
+        "Policy",
+        "Variant",
+        *(f"{key.removeprefix('iou_').capitalize()} IoU" for key in ious),
+        *map(str.capitalize, stages),
+    ]
     return Table(f"{task}: diagnosis", header, rows, note, labels=2)
 
 

@@ -61,6 +61,7 @@ class Report(NamedTuple):
     actions: np.ndarray | None
     """All of the episode's, once it is over."""
     instruction: str
+    target_text: str
 
 
 class _Slot:
@@ -96,7 +97,15 @@ class _Slot:
     def _report(self, observations: list[Observation], over: bool) -> Report:
         (size,), executed = self._env.action_space.shape, np.array(self._actions) if over else None
         return Report(
-            self._hash, len(self._actions), self._stage, over, size, observations, executed, self._env.instruction
+            self._hash,
+            len(self._actions),
+            self._stage,
+            over,
+            size,
+            observations,
+            executed,
+            self._env.instruction,
+            self._env.target_text,
         )
 
 

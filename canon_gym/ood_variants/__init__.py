@@ -3,7 +3,7 @@
 from canon_gym.ood_variants.appearance import Scene
 from canon_gym.ood_variants.clutter import Clutter, Distractors, has_clutter, with_scans
 from canon_gym.ood_variants.factor import Factor
-from canon_gym.ood_variants.factors import FACTORS
+from canon_gym.ood_variants.factors import ALL_FACTORS, FACTORS, GOAL_FACTORS, paints_goal
 from canon_gym.ood_variants.lookalikes import LookAlikes
 from canon_gym.ood_variants.optics import CameraPose, FieldOfView, LightColour, LightDirection, LightStrength
 from canon_gym.ood_variants.recolor import Recolor
@@ -12,6 +12,8 @@ from canon_gym.ood_variants.shift import Shift, apply_shifts, as_shifts, describ
 from canon_gym.ood_variants.surfaces import (
     BackgroundColour,
     BackgroundTexture,
+    GoalColour,
+    GoalTexture,
     RobotColour,
     TableColour,
     TableTexture,
@@ -20,8 +22,9 @@ from canon_gym.ood_variants.surfaces import (
 )
 
 __all__ = [
-    "FACTORS", "BackgroundColour", "BackgroundTexture", "Blur", "CameraPose", "Clutter", "Distractors", "Exposure",
-    "Factor", "FieldOfView", "LightColour", "LightDirection", "LightStrength", "LookAlikes", "Recolor", "RobotColour",
-    "Scene", "SensorNoise", "Shift", "TableColour", "TableTexture", "TargetColour", "TargetTexture", "apply_shifts",
-    "as_shifts", "describe", "has_clutter", "with_scans",
+    "ALL_FACTORS", "FACTORS", "GOAL_FACTORS", "BackgroundColour", "BackgroundTexture", "Blur", "CameraPose", "Clutter",
+    "Distractors", "Exposure", "Factor", "FieldOfView", "GoalColour", "GoalTexture", "LightColour", "LightDirection",
+    "LightStrength", "LookAlikes", "Recolor", "RobotColour", "Scene", "SensorNoise", "Shift", "TableColour",
+    "TableTexture", "TargetColour", "TargetTexture", "apply_shifts", "as_shifts", "describe", "has_clutter",
+    "paints_goal", "with_scans",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""What the shifts have made of an episode's look, in terms that every simulator shares."""
+"""What the shifts have made of an episode's appearance, in terms that every simulator shares."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -12,8 +12,8 @@ from canon_gym.errors import one_of
 from canon_gym.frames import PARTS, Frame, Label
 from canon_gym.ood_variants.colours import Colour
 
-SURFACES: dict[str, tuple[int, ...]] = {**PARTS, "background": (Label.BACKGROUND,)}
-"""What can be painted, and its values in a frame's "parts". Distractors are never painted."""
+SURFACES: dict[str, tuple[int, ...]] = {**PARTS, "background": (Label.BACKGROUND,), "goal": (Label.GOAL,)}
+"""What can be painted, and its values in a frame's "parts". Nothing paints distractors or the role other."""
 TEXTURE_SIZE = 256
 TILES = {"table": 0.5, "background": 1.0}
 """Metres after which a texture repeats. On the other surfaces it covers each side of a shape once."""
@@ -61,13 +61,13 @@ ID_OPTICS = Optics()
 @dataclass
 class Appearance:
     overrides: list[tuple[str, Override, float]] = field(default_factory=list)
-    """Surface, coat and opacity, from the bottom up."""
+    """Surface, override and opacity, from the bottom up."""
     optics: Optics = ID_OPTICS
     filters: list[Filter] = field(default_factory=list)
 
     def layers(self) -> list[tuple[float, Overrides]]:
-        """The fewest opaque looks, with weights that sum to 1, whose mean shows every coat at its opacity."""
-        # Each surface divides 0 to 1 among its coats, by how much of each shows. The rest is its own look.
+        """The fewest opaque layers, with weights that sum to 1, whose mean shows every override at its opacity."""
+        # Each surface divides 0 to 1 among its overrides, by how much of each shows. The rest is its own look.
         hidden, spans = dict.fromkeys(SURFACES, 0.0), []
         for surface, override, opacity in reversed(self.overrides):
             start = hidden[surface]
@@ -79,14 +79,14 @@ class Appearance:
             for low, high in pairwise(cuts)
         ]
 
-    def blend(self, draw: Callable[[int, Overrides, Collection[str]], Frame], channels: Collection[str]) -> Frame:
-        """A simulator draws opaque coats only, as `draw(layer, coats, channels)`. This makes the others."""
+    def blend(self, render: Callable[[int, Overrides, Collection[str]], Frame], channels: Collection[str]) -> Frame:
+        """A simulator renders only opaque overrides, as `render(layer, overrides, channels)`. This blends them."""
         (weight, overrides), *others = self.layers()
-        frame = draw(0, overrides, channels)
+        frame = render(0, overrides, channels)
         if others and "image" in channels:
             total = np.float32(weight) * frame["image"]
             for layer, (weight, overrides) in enumerate(others, 1):
-                total += np.float32(weight) * draw(layer, overrides, ["image"])["image"]
+                total += np.float32(weight) * render(layer, overrides, ["image"])["image"]
             frame["image"] = total.round().astype(np.uint8)
         return frame
 
@@ -102,7 +102,7 @@ class Appearance:
 
 
 class Scene:
-    """What a shift edits. A simulator's scene draws its `look`, and every reset starts again from the ID one."""
+    """What a shift edits. A simulator's scene renders its `appearance`, and every reset restores the ID one."""
 
     def __init__(self) -> None:
         self.restore()

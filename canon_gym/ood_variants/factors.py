@@ -12,6 +12,7 @@ from canon_gym.ood_variants import optics, sensor, surfaces
 from canon_gym.ood_variants.clutter import Distractors
 from canon_gym.ood_variants.factor import Factor
 from canon_gym.ood_variants.lookalikes import LookAlikes
+from canon_gym.ood_variants.recolor import Recolor
 
 _KINDS: tuple[type[Factor], ...] = (
     *(surfaces.TargetColour, surfaces.TableColour, surfaces.RobotColour, surfaces.BackgroundColour),
@@ -21,6 +22,13 @@ _KINDS: tuple[type[Factor], ...] = (
     *sensor.SENSOR_SHIFTS,
 )
 FACTORS = {kind.name: kind for kind in _KINDS}
+"""Those that do not need a goal."""
+GOAL_FACTORS: dict[str, type[Factor]] = {kind.name: kind for kind in (surfaces.GoalColour, surfaces.GoalTexture)}
+ALL_FACTORS = FACTORS | GOAL_FACTORS
+
+
+def paints_goal(shift: object) -> bool:
+    return isinstance(shift, tuple(GOAL_FACTORS.values())) or (isinstance(shift, Recolor) and shift.part == "goal")
 
 
 def spelt(kind: str, word: object, valid: Collection[str]) -> str:
@@ -38,7 +46,7 @@ def spelt(kind: str, word: object, valid: Collection[str]) -> str:
 
 def make_factor(name: str, settings: Mapping[str, Any], severity: Any, folder: Path = Path()) -> Factor:
     """`severity` counts unless the settings have one. Their relative paths start from `folder`."""
-    kind = FACTORS[spelt("factor", name, FACTORS)]
+    kind = ALL_FACTORS[spelt("factor", name, ALL_FACTORS)]
     valid = [field.name for field in dataclasses.fields(kind) if field.init]
     chosen = {spelt(f"setting of {kind.name}", key, valid): value for key, value in settings.items()}
     if len(chosen) < len(settings):

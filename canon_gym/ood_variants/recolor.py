@@ -11,7 +11,7 @@ from canon_gym.ood_variants.colours import Colour, as_colour
 
 @dataclass(frozen=True)
 class Recolor:
-    """Paint the "target", the "table" top, the "robot" or the "background" in one flat colour. It keeps its gloss."""
+    """Paint the "target", "goal", "table" top, "robot" or "background" in one flat colour. It keeps its gloss."""
 
     part: str
     color: Colour | str

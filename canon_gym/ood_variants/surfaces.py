@@ -1,4 +1,4 @@
-"""Colours and textures. The severity is the opacity of the new coat over the surface's own look."""
+"""Colours and textures. The severity is the opacity of the new one over the surface's own."""
 
 import os
 from collections.abc import Sequence
@@ -58,6 +58,10 @@ class TargetColour(_Painted):
     surface = "target"
 
 
+class GoalColour(_Painted):
+    surface = "goal"
+
+
 class TableColour(_Painted):
     surface = "table"
 
@@ -72,6 +76,10 @@ class BackgroundColour(_Painted):
 
 class TargetTexture(_Textured):
     surface = "target"
+
+
+class GoalTexture(_Textured):
+    surface = "goal"
 
 
 class TableTexture(_Textured):

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.perception import lora
 from canon_gym.perception.pixels import as_tensor, for_imagenet, like, resized
-from canon_gym.perception.source import ModelConfig, Source, Stream
+from canon_gym.perception.source import ModelConfig, Rows, Source
 
 KIND = "da3-adapter"
 MODEL = "depth-anything/DA3-BASE"
@@ -61,9 +61,7 @@ class DepthAnything3(Source):
         return resized(self.model.head(features, *inner, patch_start_idx=0)["depth"][:, 0], size)
 
     @torch.no_grad()
-    def predict(
-        self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
-    ) -> Frame:
+    def predict(self, frame: Frame, channels: Collection[str], rows: Rows) -> Frame:
         images = as_tensor(frame["image"], self.device)
         parts = images.split(_CUDA_BATCH if images.is_cuda else _CPU_BATCH)
         return like(frame["image"], {"depth": torch.cat([self.forward(part) for part in parts])})

@@ -1,6 +1,6 @@
 """Any of transformers' monocular depth models, with its output turned so that far is large."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from canon_gym.errors import InputError
 from canon_gym.frames import Frame
 from canon_gym.learning.runtime import pick_device, seeded
 from canon_gym.perception.pixels import as_tensor, like
-from canon_gym.perception.source import ModelConfig, Source, Stream
+from canon_gym.perception.source import ModelConfig, Rows, Source
 
 _CPU_BATCH, _CUDA_BATCH = 2, 16
 _FARTHEST = 100
@@ -46,9 +46,7 @@ class HubDepth(Source):
         self._processor = hub.load("AutoImageProcessor", folder)
 
     @torch.no_grad()
-    def predict(
-        self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
-    ) -> Frame:
+    def predict(self, frame: Frame, channels: Collection[str], rows: Rows) -> Frame:
         images = as_tensor(frame["image"], self._device)
         values = torch.cat(
             [self._forward(part) for part in images.split(_CUDA_BATCH if images.is_cuda else _CPU_BATCH)]

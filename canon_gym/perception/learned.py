@@ -6,15 +6,13 @@ import torch
 from torch.nn import functional as F
 
 from canon_gym.cores import MAX_THREADS, has_idle_cores, side_by_side
-from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
-from canon_gym.files import BUNDLED
 from canon_gym.frames import Frame, Label, label_names, named_roles
 from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import at_most_threads, pick_device, seeded
 from canon_gym.perception.network import UNet, labels_from
 from canon_gym.perception.pixels import as_tensor, averaged, interpolated, like
-from canon_gym.perception.source import ModelConfig, Source, Stream
+from canon_gym.perception.source import ModelConfig, Rows, Source, TaskContext
 
 KIND = "segmenter"
 _CPU_BATCH = 8
@@ -27,9 +25,8 @@ class LearnedPerception(Source):
     def __init__(self, config: ModelConfig) -> None:
         """Without a checkpoint, the task's bundled weights."""
         super().__init__(config)
-        folder, task, cameras = config.checkpoint, config.task, config.cameras
-        if folder is None and task is not None and (bundled := BUNDLED / task.segmenter_home / KIND).exists():
-            folder = bundled
+        task, cameras = config.task, config.cameras
+        folder = config.checkpoint or (task.segmenter if task else None)
         if folder is None:
             raise _refusal(f"No bundled segmenter knows {task.name if task else 'this env'}", task, cameras)
         checkpoint = Checkpoint.open(folder, KIND)
@@ -39,22 +36,20 @@ class LearnedPerception(Source):
         if unknown := [camera for camera in cameras if camera not in checkpoint["cameras"]]:
             known = f"knows the cameras {checkpoint['cameras']}, not {unknown}"
             raise _refusal(f"The segmenter {self.name!r} {known}", task, cameras)
-        self.roles = task.roles if task else predicted_roles(checkpoint)
-        if not set(self.roles) <= set(learned := predicted_roles(checkpoint, task.scene if task else None)):
-            known = f"predicts the roles {label_names(learned)}, and the task has {label_names(self.roles)}"
+        self._roles = task.roles if task else predicted_roles(checkpoint)
+        if not set(self._roles) <= set(learned := predicted_roles(checkpoint, task.scene if task else None)):
+            known = f"predicts the roles {label_names(learned)}, and the task has {label_names(self._roles)}"
             raise _refusal(f"The segmenter {self.name!r} {known}", task, cameras)
         self.sha256, self.channels = checkpoint.sha256, tuple(checkpoint.config.get("channels", ("labels", "depth")))
         self._resolution, self._device = checkpoint["resolution"], pick_device(config.device)
         self._squeezes = "teacher" in checkpoint.config.get("training", {})
         with seeded(0):
             self._network = checkpoint.restore(UNet(checkpoint["widths"], predicted_roles(checkpoint)))
-            if self._network.roles != self.roles:
-                self._network.set_roles(self.roles)
+            if self._network.roles != self._roles:
+                self._network.set_roles(self._roles)
         self._network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def predict(
-        self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
-    ) -> Frame:
+    def predict(self, frame: Frame, channels: Collection[str], rows: Rows) -> Frame:
         pixels, on_cpu = as_tensor(frame["image"], self._device), self._device.type == "cpu"
 
         def see(share: torch.Tensor) -> list[Frame]:
@@ -84,7 +79,7 @@ class LearnedPerception(Source):
             x = images.permute(0, 3, 1, 2) / 255
             x = x if size == inner else F.interpolate(x, inner, mode="bilinear")
         outputs = self._network(x)
-        seen = {"labels": labels_from(interpolated(outputs[:, :-1], size), self.roles)} if "labels" in channels else {}
+        seen = {"labels": labels_from(interpolated(outputs[:, :-1], size), self._roles)} if "labels" in channels else {}
         if "depth" in channels:
             seen["depth"] = interpolated(outputs[:, -1:], size)[:, 0].exp()
         return seen
@@ -95,7 +90,7 @@ def predicted_roles(checkpoint: Checkpoint, scene: str | None = None) -> tuple[L
     return named_roles(checkpoint.config.get("scene_roles", {}).get(scene, checkpoint["labels"]))
 
 
-def _refusal(reason: str, task: Task | None, cameras: Sequence[str]) -> InputError:
+def _refusal(reason: str, task: TaskContext | None, cameras: Sequence[str]) -> InputError:
     flags = "".join(f" --camera {camera}" for camera in cameras)
     return InputError(
         f"{reason}. Train one with `canon-gym train segmenter {task.name if task else 'TASK'}{flags} --out FOLDER` "

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from canon_gym.envs.phrase import PHRASE_MARK
-from canon_gym.envs.task import Task
+from canon_gym.config import TARGET_MARK
 from canon_gym.errors import InputError
-from canon_gym.frames import Label
+from canon_gym.frames import ROLES, Label, label_names
+from canon_gym.perception.source import TaskContext
 
 GRIPPER = "robot gripper"
 """The paper's text."""
-_LABELS = {label.name.lower(): label for label in Label if label}
+_LABELS = {label.name.lower(): label for label in (Label.ARM, Label.GRIPPER, *reversed(ROLES))}
+"""Where masks overlap, the later one wins: a target lies in its goal."""
 _FORMS = (
     'Valid: text, {"text": ..., "model": ...}, {"pick": ..., "model": ...}, {"box": [left, top, right, bottom]}, '
     '{"points": [[x, y], ...]}, or a list of those.'
@@ -56,41 +57,49 @@ class NothingFound(InputError):
         self.streams = streams
 
 
-def worded(prompt: Prompt, phrase: str) -> Prompt:
+def worded(prompt: Prompt, target_text: str) -> Prompt:
     """With an episode's own words for its target in place of the mark."""
-    return prompt if isinstance(prompt, Marks) else replace(prompt, words=prompt.words.replace(PHRASE_MARK, phrase))
+    if isinstance(prompt, Marks):
+        return prompt
+    return replace(prompt, words=prompt.words.replace(TARGET_MARK, target_text))
 
 
-def spelt_out(prompts: Any, task: Task | None, gripper: Any, phrase: Any = PHRASE_MARK) -> Any:
-    """Put the task's own text and the model's usual prompt for the `gripper` where the user gave none.
+def spelt_out(prompts: Any, task: TaskContext | None, gripper: Any, named: Any = TARGET_MARK) -> Any:
+    """Put the task's own texts and the model's usual prompt for the `gripper` where the user gave none.
 
-    `phrase` is the model's usual prompt for a target that each episode names.
+    `named` is the model's usual prompt for a target that each episode names.
     """
     if prompts is None:
         if task is None:
             raise InputError('Say what to look for, as in prompts="red cube", or name a task, which has its own text.')
-        return {"gripper": gripper, "target": phrase if task.target_text == PHRASE_MARK else task.target_text}
-    return {"gripper": gripper, "target": prompts} if isinstance(prompts, str) else prompts
+        return {"gripper": gripper, **task.texts, **({"target": named} if task.texts["target"] == TARGET_MARK else {})}
+    return (
+        {"gripper": gripper, **(task.texts if task else {}), "target": prompts} if isinstance(prompts, str) else prompts
+    )
 
 
-def by_camera(prompts: Any, cameras: Sequence[str]) -> dict[str, Prompts]:
+def by_camera(prompts: Any, cameras: Sequence[str], task: TaskContext | None = None) -> dict[str, Prompts]:
+    """With a task, each of its roles needs an entry, and no other role may have a prompt."""
     if not isinstance(prompts, Mapping):
         raise InputError(f'prompts must be the target\'s text, "sim" or a dict by label, not {prompts!r}.')
     if prompts.keys() & _LABELS.keys():
-        return dict.fromkeys(cameras, _by_label(prompts, "prompts"))
+        return dict.fromkeys(cameras, _by_label(prompts, "prompts", task))
     if missing := [camera for camera in cameras if camera not in prompts]:
         raise InputError(
             f"prompts has the keys {list(prompts)}. Give the labels {list(_LABELS)}, or a dict of them for each "
             f"camera, which {missing} lack."
         )
-    return {camera: _by_label(prompts[camera], f"prompts[{camera!r}]") for camera in cameras}
+    return {camera: _by_label(prompts[camera], f"prompts[{camera!r}]", task) for camera in cameras}
 
 
-def _by_label(prompts: Any, place: str) -> Prompts:
-    if not isinstance(prompts, Mapping) or not {"gripper", "target"} <= prompts.keys() <= _LABELS.keys():
+def _by_label(prompts: Any, place: str, task: TaskContext | None) -> Prompts:
+    needed = ["gripper", *(label_names(task.roles) if task else ["target"])]
+    optional = ["arm"] if task else ["arm", "goal", "other"]
+    if not isinstance(prompts, Mapping) or not set(needed) <= prompts.keys() <= {*needed, *optional}:
+        needs, may = (" and ".join(f'"{name}"' for name in names) for names in (needed, optional))
         raise InputError(
-            f'{place} must be a dict with "gripper" and "target", and may have "arm"; not {prompts!r}. To go '
-            "without one of them, give it None."
+            f"{place} must be a dict with {needs}, and may have {may}; not {prompts!r}. To go without one of them, "
+            "give it None."
         )
     parsed = {}
     for name, label in _LABELS.items():

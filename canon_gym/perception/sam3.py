@@ -1,15 +1,13 @@
 """`masks="sam3"`: Eq. 2 of "Choose What to Observe", with transformers' SAM 3."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from canon_gym import hub
-from canon_gym.envs.phrase import PHRASE_MARK, phrase_of
-from canon_gym.envs.task import Task
-from canon_gym.envs.tasks import lookup
+from canon_gym.config import TARGET_MARK
 from canon_gym.errors import InputError
 from canon_gym.frames import Frame
 from canon_gym.learning.checkpoint import Checkpoint
@@ -17,7 +15,7 @@ from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.perception import lora
 from canon_gym.perception.pixels import as_tensor, like
 from canon_gym.perception.prompts import GRIPPER, NothingFound, Text, by_camera, spelt_out
-from canon_gym.perception.source import ORACLE, ModelConfig, Source, Stream
+from canon_gym.perception.source import ORACLE, ModelConfig, Rows, Source, TaskContext
 
 KIND = "sam3-adapter"
 MODEL = "facebook/sam3"
@@ -27,12 +25,11 @@ _ADAPTED_BLOCKS = 4
 _CPU_BATCH, _CUDA_BATCH = 1, 8
 
 
-def _own_prompts(saved: Checkpoint, task: Task | None) -> Any:
-    trained, _ = lookup(saved["training"]["env_id"])
-    if task is not None and task.scene != trained.scene:
+def _own_prompts(saved: Checkpoint, task: TaskContext | None) -> Any:
+    if task is not None and (env_id := saved["training"]["env_id"]) not in task.env_ids:
         raise InputError(
-            f"{saved.folder} was trained on {trained.name}, and looks for {saved['prompts']}. For {task.name}, give "
-            "prompts, or train an adapter on its demonstrations."
+            f"{saved.folder} was trained on {env_id.removesuffix('-ID')}, and looks for {saved['prompts']}. "
+            f"For {task.name}, give prompts, or train an adapter on its demonstrations."
         )
     return saved["prompts"]
 
@@ -45,7 +42,7 @@ class Sam3(Source):
         saved = Checkpoint.open(config.checkpoint, KIND) if config.checkpoint else None
         prompts = _own_prompts(saved, config.task) if saved and config.prompts is None else config.prompts
         self.prompts, self.device = spelt_out(prompts, config.task, GRIPPER), pick_device(config.device)
-        parsed = by_camera(self.prompts, config.cameras)
+        parsed = by_camera(self.prompts, config.cameras, config.task)
         every = [prompt for each in parsed.values() for several in each.values() for prompt in several]
         if prompts == ORACLE or not all(isinstance(prompt, Text) and not prompt.model for prompt in every):
             raise InputError('SAM 3 takes plain text. For boxes, points, "pick" and "sim", pass masks="sam2".')
@@ -63,7 +60,7 @@ class Sam3(Source):
         self._processor = hub.load("Sam3Processor", folder)
         self.model.to(self.device)
         with torch.no_grad(), half_precision(self.device):
-            fixed = {words for each in self.texts.values() for _, words in each if PHRASE_MARK not in words}
+            fixed = {words for each in self.texts.values() for _, words in each if TARGET_MARK not in words}
             self._encoded = {words: self.read(words) for words in fixed}
 
     def adapted_layers(self) -> list[str]:
@@ -73,7 +70,7 @@ class Sam3(Source):
 
     def read(self, words: str) -> tuple[Any, torch.Tensor]:
         """The encoded text, and which of its tokens are not padding."""
-        if PHRASE_MARK in words:
+        if TARGET_MARK in words:
             raise InputError(f"An adapter learns fixed words, and {words!r} differs by episode. Give other prompts.")
         tokens = self._processor(text=words, return_tensors="pt").to(self.device)
         if (count := tokens["input_ids"].shape[1]) > (most := self.model.config.text_config.max_position_embeddings):
@@ -94,14 +91,12 @@ class Sam3(Source):
         return self.model(vision_embeds=vision, text_embeds=each, attention_mask=used.expand(count, -1))
 
     @torch.no_grad()
-    def predict(
-        self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
-    ) -> Frame:
-        images = as_tensor(frame["image"], self.device)
+    def predict(self, frame: Frame, channels: Collection[str], rows: Rows) -> Frame:
+        images, (streams, first, target_texts) = as_tensor(frame["image"], self.device), rows
         labels, batch = images.new_zeros(images.shape[:3]), _CUDA_BATCH if images.is_cuda else _CPU_BATCH
         texts = [
-            [(label, words.replace(PHRASE_MARK, phrase_of(frame, row))) for label, words in self.texts[stream.camera]]
-            for row, stream in enumerate(streams)
+            [(label, words.replace(TARGET_MARK, target_text)) for label, words in self.texts[stream.camera]]
+            for stream, target_text in zip(streams, target_texts, strict=True)
         ]
         # For each slot that starts an episode, the texts that no camera has matched yet.
         lacking: dict[Any, set[str]] = {stream.slot: set() for stream, new in zip(streams, first, strict=True) if new}
@@ -109,9 +104,9 @@ class Sam3(Source):
             if stream.slot in lacking:
                 lacking[stream.slot] |= {words for _, words in each}
         for start in range(0, len(images), batch):
-            rows = range(start, min(start + batch, len(images)))
-            masks = self._masks(images[start : rows.stop], {words for row in rows for _, words in texts[row]})
-            for row in rows:
+            part = range(start, min(start + batch, len(images)))
+            masks = self._masks(images[start : part.stop], {words for row in part for _, words in texts[row]})
+            for row in part:
                 for label, words in texts[row]:
                     labels[row][mask := masks[words][row - start]] = int(label)
                     if streams[row].slot in lacking and mask.any():

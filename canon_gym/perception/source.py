@@ -1,12 +1,11 @@
 """What the Canonicalizer asks of a segmenter or a depth model, and what it tells one."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from canon_gym.envs.task import Task
-from canon_gym.frames import Frame
+from canon_gym.frames import Frame, Label
 
 ORACLE = "sim"
 
@@ -18,6 +17,32 @@ class Stream(NamedTuple):
     camera: str
 
 
+class Rows(NamedTuple):
+    """What each image of a batch belongs to."""
+
+    streams: Sequence[Stream]
+    first: Sequence[bool]
+    """Whether it starts an episode, or else continues its stream."""
+    target_texts: Sequence[str]
+    """What its episode calls the target, for `TARGET_MARK` in a prompt. Empty strings where no prompt has that."""
+
+
+class TaskContext(NamedTuple):
+    """All that perception knows of a task."""
+
+    name: str
+    scene: str
+    env_ids: frozenset[str]
+    """All those that show this scene."""
+    cameras: tuple[str, ...]
+    roles: tuple[Label, ...]
+    instruction: str
+    texts: Mapping[str, str | list[str]]
+    """The default prompt of each role, by its name."""
+    segmenter: Path | None
+    """The folder of the bundled one."""
+
+
 @dataclass(frozen=True)
 class ModelConfig:
     """A source is built as `Class(config)`."""
@@ -25,7 +50,7 @@ class ModelConfig:
     name: str
     """For the record. Given as `masks=` or `depth=`, it opens the same source again."""
     cameras: Sequence[str]
-    task: Task | None = None
+    task: TaskContext | None = None
     device: str = "cpu"
     prompts: Any = None
     model: str | None = None
@@ -53,8 +78,6 @@ class Source:
         """For the record: the side at which it runs on images of this (height, width), if it chooses one."""
         return None
 
-    def predict(
-        self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
-    ) -> Frame:
-        """`frame["image"]` is (N, H, W, 3) uint8. Each continues its stream, or starts an episode where `first`."""
+    def predict(self, frame: Frame, channels: Collection[str], rows: Rows) -> Frame:
+        """`frame["image"]` is (N, H, W, 3) uint8."""
         raise NotImplementedError

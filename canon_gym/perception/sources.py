@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from canon_gym.errors import InputError
+from canon_gym.frames import ROLES
 from canon_gym.hub import is_hub_name
 from canon_gym.perception.source import ORACLE, ModelConfig, Source
 from canon_gym.perception.user import UserModel
@@ -80,6 +81,6 @@ def check_choice(channel: str, choice: Any, prompts: Any = None) -> None:
 def open_source(channel: str, choice: Any, **context: Any) -> Source:
     """`context` is the rest of the `ModelConfig`."""
     if not isinstance(choice, str | os.PathLike):
-        return UserModel(channel, choice)
+        return UserModel(channel, choice, context["task"].roles if context.get("task") else ROLES)
     kind, wanted = _resolve(channel, choice)
     return pkgutil.resolve_name(f"canon_gym.perception.{kind.source}")(ModelConfig(**wanted, **context))

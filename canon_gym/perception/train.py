@@ -14,7 +14,7 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, whole_number
 from canon_gym.files import StrPath, as_path, reserves_out
-from canon_gym.frames import TARGET_ALONE, Frame, Label, label_names
+from canon_gym.frames import TARGET_ALONE, Frame, Label, label_names, roles_record
 from canon_gym.learning import checkpoint
 from canon_gym.learning.loop import TrainingConfig, fit
 from canon_gym.learning.runtime import check_batch, half_precision, pick_device, seeded
@@ -87,7 +87,7 @@ def train_segmenter(
         stored = [episode for each in demonstrations if each.scene == task.scene for episode in each.episodes]
         return gather(task, cameras, IMAGE_SIZE, renderer, share, seed, clutter, roles=roles, stored=stored)
 
-    recipe = {"scenes": list(scenes), "cameras": cameras, "renderer": renderer, "roles": label_names(roles)}
+    recipe = {"scenes": list(scenes), "cameras": cameras, "renderer": renderer, **roles_record(roles)}
     with workspace(out, recipe | training) as space:
         parts = [examples(each) for each in scenes.values()]
         # Popped, so that no more than one channel is held twice.

@@ -10,10 +10,11 @@ import torch
 
 from canon_gym.config import image_shape
 from canon_gym.datasets.robomimic import Dataset, check_roles
+from canon_gym.datasets.rows import target_text
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError
 from canon_gym.files import StrPath
-from canon_gym.frames import Label, from_observation, label_names
+from canon_gym.frames import Label, from_observation, roles_record
 from canon_gym.learning.checkpoint import pinned
 from canon_gym.learning.workspace import Workspace
 from canon_gym.perception.augment import TABLE_REGION, augment, regions
@@ -72,9 +73,10 @@ class Demonstrations:
         self.inputs = pinned(self.inputs, perception.get("masks_resolution"))
 
         target = "expert_actions" if dataset.has("expert_actions") else "actions"
-        episodes, self.instructions = [], []
+        episodes, self.instructions, self._target_texts = [], [], []
         for each in dataset.demonstrations(["obs/state", target]):
             episodes.append(each.arrays)
+            self._target_texts.append(target_text(each.attributes, self.task.instruction))
             self.instructions += [each.attributes.get("instruction", self.task.instruction)] * len(each.arrays[target])
         self.lengths = np.array([len(episode[target]) for episode in episodes])
         self.states, self.actions = (
@@ -89,7 +91,7 @@ class Demonstrations:
         self.record = {
             **{key: about.get(key) for key in ("env_id", "shifts", "versions")},
             **{key: perception.get(key) for key in ("masks_sha256", "depth_sha256")},
-            "roles": label_names(self.task.roles),
+            **roles_record(self.task.roles),
             "data_sha256": digest,
             "split": split,
             "demonstrations": len(dataset.names),
@@ -98,7 +100,7 @@ class Demonstrations:
 
     def images(self) -> Iterator[np.ndarray]:
         """Each demonstration's, (steps, cameras, H, W, C)."""
-        return (self._canonicalizer.episode(frame) for frame in self._frames(self._canonicalizer.reads))
+        return map(self._canonicalizer.episode, self._frames(self._canonicalizer.reads), self._target_texts)
 
     def labels(self) -> Iterator[np.ndarray]:
         return (frame["labels"] for frame in self._frames(("labels",)))

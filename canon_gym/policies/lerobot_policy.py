@@ -12,6 +12,7 @@ from lerobot.utils.constants import ACTION, OBS_IMAGES, OBS_STATE
 from canon_gym.config import EnvConfig, ImageSize, image_shape
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of, whole_number
+from canon_gym.learning.checkpoint import pinned
 from canon_gym.learning.runtime import pick_device, seeded
 from canon_gym.policies import lerobot_checkpoint as files
 from canon_gym.policies.policy import Policy, StepContext, check_batch, check_scene, noise_for
@@ -53,7 +54,7 @@ class LeRobotPolicy(Policy):
         self._sources = _sources(name, config, self._take_renames(), known, options)
         shapes = {key: files.measured_shape(folder, config, self._before, key) for key in self._sources}
         cameras = [key.removesuffix("_image") for key in self._sources.values() if key != _STATE]
-        inputs: dict[str, Any] = record["inputs"] if record else {"cameras": cameras} if cameras else {}
+        inputs: dict[str, Any] = pinned(record["inputs"]) if record else {"cameras": cameras} if cameras else {}
         if cameras and not record:
             inputs["image_size"] = _image_size(name, config, shapes, options)
         if "controller" in options:

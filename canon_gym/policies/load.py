@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from canon_gym.config import POLICY_KEYWORDS
+from canon_gym.config import POLICY_KEYWORDS, EnvConfig
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, SetupError, one_of, require
@@ -64,6 +64,7 @@ def load_policy(spec: Any, task: Task | str | None = None, device: str = "cpu", 
 def _check_options(name: str, options: Mapping[str, Any], *more: str) -> None:
     for key in options:
         one_of(f"option of {name}", key, [*more, *POLICY_KEYWORDS, *SETTINGS])
+    EnvConfig(channels=options.get("channels"))  # As an attribute, anything but names would declare nothing.
 
 
 def _declaring(policy: Policy, name: str, options: Mapping[str, Any]) -> Policy:

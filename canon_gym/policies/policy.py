@@ -1,7 +1,7 @@
 """What the evaluator asks of a policy."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -80,11 +80,19 @@ class Expert(Policy):
 def declared_inputs(owner: Any) -> dict[str, Any]:
     """Its attributes that are named as `POLICY_KEYWORDS`, of whatever type. None declares nothing."""
     found = {key: value for key in POLICY_KEYWORDS if (value := getattr(owner, key, None)) is not None}
+    if not _has_names(found.get("channels")):
+        found.pop("channels", None)  # Such as a network's widths.
     for key, value in found.items():
         # `masks = segment` in a class body makes a method of a function that has no `self`.
         if inspect.ismethod(value) and not inspect.signature(value).parameters:
             found[key] = value.__func__
     return found
+
+
+def _has_names(value: Any) -> bool:
+    return isinstance(value, str) or (
+        isinstance(value, list | tuple | Set) and any(isinstance(each, str) for each in value)
+    )
 
 
 def as_actions(answer: Any) -> np.ndarray:

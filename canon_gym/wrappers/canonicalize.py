@@ -11,13 +11,15 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from canon_gym.envs.task_env import TaskEnv
+from canon_gym.envs.task_env import TaskEnv, channel_space
 from canon_gym.errors import InputError
-from canon_gym.frames import Frame, stack
+from canon_gym.frames import ROLES, Frame, stack
 from canon_gym.perception.canonicalizer import CAMERA, Canonicalizer
 from canon_gym.views import Palette
 from canon_gym.wrappers.images import chosen_keys, entries, image_shapes, rewritten
 
+Capture = Callable[..., Sequence[Frame]]
+"""`TaskEnv.capture` of each slot."""
 _CHANNELS = ("image", "labels", "depth")
 _PASS_BYTES = 2**22
 """Of images that are perceived at a time. Those of a larger batch would fall out of the cache at every stage."""
@@ -36,7 +38,7 @@ def _image_keys(space: gym.Space, base: Any, keys: str | Sequence[str] | None) -
 
 
 class _Rewriter:
-    """Replaces the cameras' entries in batches of observations. The simulator's truth is never passed on."""
+    """Replaces the cameras' entries in batches of observations. The simulator's truth is passed on only by request."""
 
     def __init__(
         self,
@@ -44,28 +46,31 @@ class _Rewriter:
         base: Any,
         view: str | Canonicalizer,
         keys: str | Sequence[str] | None = None,
+        channels: str | Sequence[str] = (),
         **options: Any,
     ) -> None:
         ours, boxes = isinstance(base, TaskEnv), dict(entries(space))
         self._shown = _image_keys(space, base, keys)
-        self._raw = {
-            camera: {c: key for c in _CHANNELS if (key := shown if c == "image" else f"{camera}_{c}") in boxes}
-            for camera, shown in self._shown.items()
-        }
-        if not self._raw or not all(self._raw.values()):
+        if not self._shown or not all(self._present(camera, _CHANNELS, boxes) for camera in self._shown):
             raise InputError(
                 f"Canonicalize found no uint8 image of shape (H, W, 3) in {space}. Wrap the env before its "
                 "images are scaled, stacked or transposed."
             )
         if not isinstance(view, Canonicalizer):
-            view = Canonicalizer(view, cameras=list(self._raw), task=base.task if ours else None, **options)
+            view = Canonicalizer(view, cameras=list(self._shown), task=base.task if ours else None, **options)
+        self.canonicalizer = view = view.showing(view.view_name, channels) if channels else view
+        self._raw = {camera: self._present(camera, (*_CHANNELS, *view.reads), boxes) for camera in self._shown}
         if set(view.cameras) != set(self._raw):
             raise InputError(f"This Canonicalizer has the cameras {list(view.cameras)}, and the env {list(self._raw)}.")
-        self.canonicalizer = view
         self._given = [channel for channel in view.reads if all(channel in raw for raw in self._raw.values())]
         self.missing = [channel for channel in view.reads if channel not in self._given]
         if self.missing and not ours:
-            raise InputError(f'This env has no {self.missing} of its own, so "sim" cannot serve. Pass your own model.')
+            cure = 'so "sim" cannot serve. Pass your own model' if self.missing[0] in _CHANNELS else "so leave that out"
+            raise InputError(f"This env has no {self.missing} of its own, {cure}.")
+        if view.needs_target_text and not ours:
+            raise InputError("Only a canon_gym env names its episode's target. Write the words out in prompts.")
+        if view.channels and not isinstance(space, spaces.Dict):
+            raise InputError(f"channels need a Dict observation, not {space}. Wrap the env so that it has one.")
 
         sizes = {camera: boxes[next(iter(raw.values()))].shape[:2] for camera, raw in self._raw.items()}
         # Images of one size go through perception together. The copies share their models.
@@ -73,50 +78,56 @@ class _Rewriter:
         for size in dict.fromkeys(sizes.values()):
             self._groups.append(group := copy.copy(view))
             group.cameras = tuple(camera for camera in view.cameras if sizes[camera] == size)
-        self._shapes = {camera: (*size, view.view.channels) for camera, size in sizes.items()}
-        images = {camera: spaces.Box(0, 255, shape, np.uint8) for camera, shape in self._shapes.items()}
-        self.space = self._with(space, images, spaces.Dict)
+        self._boxes, roles = {}, view.task.roles if view.task else ROLES
+        for camera, size in sizes.items():
+            self._boxes[self._shown[camera]] = spaces.Box(0, 255, (*size, view.view.channels), np.uint8)
+            self._boxes |= {self._key(camera, c): channel_space(c, size, roles) for c in view.channels}
+        self.space = self._with(space, self._boxes, spaces.Dict)
 
-    def _with(self, tree: Any, images: dict[str, Any], kind: Callable[[dict], Any] = dict) -> Any:
-        new = {key: None for raw in self._raw.values() for key in raw.values()}
-        shown = {self._shown[camera]: image for camera, image in images.items()}
-        # An env of ours that draws only the truth has no entry for an image.
-        added = {key: shown[key] for key in shown if key not in new}
-        return rewritten({**added, **tree} if added else tree, new | shown, kind=kind)
+    def _key(self, camera: str, channel: str) -> str:
+        return self._shown[camera] if channel == "image" else f"{camera}_{channel}"
 
-    def _images(
-        self, batch: dict[str, Any], slots: Sequence[int], first: Any, capture: Callable[..., Sequence[Frame]]
-    ) -> dict[str, np.ndarray]:
-        images: dict[str, np.ndarray] = {}
+    def _present(self, camera: str, channels: Sequence[str], boxes: dict[str, Any]) -> dict[str, str]:
+        return {channel: key for channel in channels if (key := self._key(camera, channel)) in boxes}
+
+    def _with(self, tree: Any, shown: dict[str, Any], kind: Callable[[dict], Any] = dict) -> Any:
+        dropped = {key: None for raw in self._raw.values() for key in raw.values()}
+        added = {key: shown[key] for key in shown if key not in dropped}
+        return rewritten({**added, **tree} if added else tree, dropped | shown, kind=kind)
+
+    def _outputs(self, batch: dict[str, Any], slots: Sequence[int], first: Any, texts: Any, capture: Capture) -> dict:
+        shown = {key: np.empty((len(slots), *box.shape), box.dtype) for key, box in self._boxes.items()}
         for canonicalizer in self._groups:
-            raw = [self._raw[camera] for camera in canonicalizer.cameras]
-            truth = stack(capture(self.missing, canonicalizer.cameras)) if self.missing else {}
-            shapes = [self._shapes[camera] for camera in canonicalizer.cameras]
-            shown = [np.empty((len(slots), *shape), np.uint8) for shape in shapes]
-            most = len(slots) if canonicalizer.large else max(_PASS_BYTES // sum(map(math.prod, shapes)), 1)
+            cameras = canonicalizer.cameras
+            raw = [self._raw[camera] for camera in cameras]
+            truth = stack(capture(self.missing, cameras)) if self.missing else {}
+            row_bytes = sum(math.prod(self._boxes[self._shown[camera]].shape) for camera in cameras)
+            most = len(slots) if canonicalizer.large else max(_PASS_BYTES // row_bytes, 1)
             for rows in (slice(start, start + most) for start in range(0, len(slots), most)):
                 frame = {channel: np.stack([batch[keys[channel]][rows] for keys in raw], 1) for channel in self._given}
-                drawn = canonicalizer(
-                    frame | {key: values[rows] for key, values in truth.items()}, slots[rows], first[rows]
-                )
-                for index, whole in enumerate(shown):
-                    whole[rows] = drawn[:, index]
-            images |= zip(canonicalizer.cameras, shown, strict=True)
-        return images
+                frame |= {key: values[rows] for key, values in truth.items()}
+                seen = canonicalizer.perceive(frame, slots[rows], first[rows], texts[rows])
+                for channel, values in canonicalizer.outputs(seen).items():
+                    for index, camera in enumerate(cameras):
+                        shown[self._key(camera, channel)][rows] = values[:, index]
+        return shown
 
-    def __call__(self, batch: Any, slots: Sequence[int], first: Any, capture: Callable[..., Sequence[Frame]]) -> Any:
-        return self._with(batch, self._images(dict(entries(batch)), slots, first, capture))
+    def __call__(self, batch: Any, slots: Sequence[int], first: Any, texts: Any, capture: Capture) -> Any:
+        """`texts` has what each slot's episode calls its target, or None where no prompt needs that."""
+        return self._with(batch, self._outputs(dict(entries(batch)), slots, first, texts, capture))
 
-    def single(self, observation: Any, slot: int, first: bool, env: Any) -> Any:
+    def single(self, observation: Any, slot: int, first: bool, text: str | None, env: Any) -> Any:
         found = dict(entries(observation))
         batch = {key: np.asarray(found[key])[None] for raw in self._raw.values() for key in raw.values()}
-        images = self._images(batch, [slot], [first], lambda *wanted: [env.capture(*wanted)])
-        return self._with(observation, {camera: rows[0] for camera, rows in images.items()})
+        shown = self._outputs(batch, [slot], [first], [text], lambda *wanted: [env.capture(*wanted)])
+        return self._with(observation, {key: rows[0] for key, rows in shown.items()})
 
 
 def _refuse_twice(env: Any) -> None:
     while env is not None:
         if isinstance(env, Canonicalize | VectorCanonicalize):
+            if env.canonicalizer.channels:
+                raise InputError("This env already has channels. Make it without, and give channels= to this wrapper.")
             raise InputError(
                 f"This env already shows the view {env.canonicalizer.view_name!r}, and perception needs raw pixels. "
                 'Make it with view="rgb" before wrapping it.'
@@ -129,6 +140,7 @@ class Canonicalize(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     The images are the `<camera>_image` entries. Without any, they are each uint8 Box of shape (H, W, 3): the
     observation itself, or an entry of its Dict at any depth. `keys` chooses others, as in "pixels/top".
+    `channels` adds `<camera>_<channel>` entries, as in `gym.make`.
     """
 
     def __init__(
@@ -141,11 +153,13 @@ class Canonicalize(gym.Wrapper, gym.utils.RecordConstructorArgs):
         device: str = "cpu",
         prompts: Any = None,
         keys: str | Sequence[str] | None = None,
+        channels: str | Sequence[str] = (),
     ) -> None:
         if isinstance(env, VectorEnv):
             raise InputError("Canonicalize wraps a single env. For a vector env, use VectorCanonicalize.")
         _refuse_twice(env)
         options = {"masks": masks, "depth": depth, "palette": palette, "device": device, "prompts": prompts}
+        options["channels"] = channels
         gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, view=view, keys=keys, **options)
         gym.Wrapper.__init__(self, env)
         self._rewrite = _Rewriter(env.observation_space, env.unwrapped, view, keys, **options)
@@ -153,11 +167,15 @@ class Canonicalize(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._rewrite.single(observation, 0, True, self.unwrapped), info
+        return self._single(observation, True), info
 
     def step(self, action: Any) -> Any:
         observation, *rest = self.env.step(action)
-        return self._rewrite.single(observation, 0, False, self.unwrapped), *rest
+        return self._single(observation, False), *rest
+
+    def _single(self, observation: Any, first: bool) -> Any:
+        text = self.get_wrapper_attr("target_text") if self.canonicalizer.needs_target_text else None
+        return self._rewrite.single(observation, 0, first, text, self.unwrapped)
 
 
 class VectorCanonicalize(VectorWrapper):
@@ -180,8 +198,11 @@ class VectorCanonicalize(VectorWrapper):
         self.observation_space = batch_space(self._rewrite.space, env.num_envs)
         self._mode = gym.vector.AutoresetMode(env.metadata["autoreset_mode"])
         if self._rewrite.missing and self._mode == gym.vector.AutoresetMode.SAME_STEP:
-            raise InputError('Under same-step autoreset, give "sim" to gym.make_vec itself, which keeps final frames.')
+            raise InputError(
+                'Under same-step autoreset, give "sim" and channels to gym.make_vec, which keeps final frames.'
+            )
         self._ended = np.zeros(env.num_envs, bool)
+        self._texts: Sequence[str | None] = [None] * env.num_envs
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         first = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
@@ -195,9 +216,13 @@ class VectorCanonicalize(VectorWrapper):
         if self._mode == gym.vector.AutoresetMode.SAME_STEP:
             first = self._ended
             for slot in np.flatnonzero(first).tolist():
-                info["final_obs"][slot] = self._rewrite.single(info["final_obs"][slot], slot, False, None)
+                final = info["final_obs"][slot]
+                info["final_obs"][slot] = self._rewrite.single(final, slot, False, self._texts[slot], None)
         return self._batch(batch, first), rewards, terminated, truncated, info
 
     def _batch(self, batch: Any, first: np.ndarray) -> Any:
         vector: Any = self.env.unwrapped
-        return self._rewrite(batch, range(self.num_envs), first, lambda *wanted: vector.call("capture", *wanted))
+        if self.canonicalizer.needs_target_text:
+            self._texts = vector.get_attr("target_text")
+        slots = range(self.num_envs)
+        return self._rewrite(batch, slots, first, self._texts, lambda *wanted: vector.call("capture", *wanted))

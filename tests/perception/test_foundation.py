@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import safetensors.torch
@@ -14,6 +15,7 @@ from canon_gym import Canonicalizer, canonicalize, hub
 from canon_gym.adaptation.adapters import train_da3, train_sam3, union_logits
 from canon_gym.datasets import robomimic
 from canon_gym.datasets.collect import collect
+from canon_gym.datasets.convert import convert
 from canon_gym.errors import InputError, SetupError
 from canon_gym.evaluation.perception import score_perception
 from canon_gym.perception import da3, sam3
@@ -21,6 +23,8 @@ from canon_gym.perception.hub_depth import gives_disparity
 from canon_gym.perception.prompts import NothingFound
 from canon_gym.perception.source import ModelConfig
 from canon_gym.perception.tracking import detector
+from canon_gym.policies.examples import Demonstrations
+from tests.envs.robosuite import stock
 from tests.support import DEVELOPMENT_SEED, cli
 
 T = pytest.importorskip("transformers")
@@ -115,12 +119,43 @@ def test_sam3_encodes_each_text_and_image_once_and_a_batch_equals_its_frames(tin
 def test_sam3_reads_each_episodes_own_phrase(tiny_sam3, images, few_frames, tmp_path):
     options = {"masks": f"sam3:{tiny_sam3}", "cameras": CAMERAS}
     canonicalizer, phrases = Canonicalizer(task="CanonChoose", **options), ["red cube", "box"]
-    found = canonicalizer.perceive({"image": images[[0, 0]], "phrase": np.repeat([phrases], 2, axis=0).T})["labels"]
+    found = canonicalizer.perceive({"image": images[[0, 0]]}, target_texts=phrases)["labels"]
     assert not np.array_equal(*found)
     for labels, phrase in zip(found, phrases, strict=True):
         assert np.array_equal(labels, singly(Canonicalizer(prompts=phrase, **options), images[:1], "labels")[0])
     with pytest.raises(InputError, match="adapter learns fixed words"):
         train_sam3(few_frames, tmp_path / "adapter", model=str(tiny_sam3), prompts="{target}")
+
+
+@pytest.mark.once
+def test_an_episodes_words_reach_sam3_from_datasets_and_in_scores(tiny_sam3, tmp_path, monkeypatch):
+    heard, seeing = [], {"masks": f"sam3:{tiny_sam3}", "prompts": {"gripper": None, "target": "{target}"}}
+
+    def listen(self, images, texts):
+        heard.extend(text for text in texts if heard[-1:] != [text])
+        return {text: torch.ones(images.shape[:3], dtype=torch.bool) for text in texts}
+
+    monkeypatch.setattr(sam3.Sam3, "_masks", listen)
+    collect("CanonChoose-ID", raw := tmp_path / "raw.hdf5", 2, cameras=["armview"], image_size=16, seed=1)
+    with h5py.File(raw, "a") as file:
+        words = [file[f"data/demo_{index}"].attrs["target_text"] for index in range(2)]
+        del file["data/demo_1"].attrs["target_text"]  # 0.4.0 recorded the instruction alone.
+    assert words[0] != words[1]
+    convert(raw, tmp_path / "converted.hdf5", view="l0", **seeing)
+    canonicalize(raw, tmp_path / "canonical.hdf5", **seeing)
+    list(Demonstrations(raw, **seeing).images())
+    score_perception("CanonChoose-ID", **seeing, data=raw, episodes=2, cameras="armview", image_size=16)
+    assert heard == words * 4
+
+
+def test_sam3_looks_for_every_role_of_a_task(tiny_sam3):
+    stock.register("Stack", goal_text="green cube")
+    options = {"masks": f"sam3:{tiny_sam3}", "task": "MyStack"}
+    found = Canonicalizer(prompts="red cube", **options).describe()["prompts"]
+    assert found == {"gripper": "robot gripper", "target": "red cube", "goal": "green cube"}
+    for wrong in ({}, {"goal": "bin", "other": "lid"}):
+        with pytest.raises(InputError, match='a dict with "gripper" and "target" and "goal", and may have "arm";'):
+            Canonicalizer(prompts={"gripper": None, "target": "cube", **wrong}, **options)
 
 
 def test_footage_has_no_phrase_and_says_so(tiny_sam3, tmp_path):

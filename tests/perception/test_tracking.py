@@ -20,6 +20,7 @@ from canon_gym.perception.scores import iou, overlaps
 from canon_gym.perception.source import ModelConfig
 from canon_gym.perception.tracking import locate, regions, tracker, vlm
 from canon_gym.perception.tracking.attention import attend
+from tests.envs.robosuite import stock
 from tests.support import DEVELOPMENT_SEED
 
 pytest.importorskip("transformers")
@@ -105,6 +106,16 @@ def test_boxes_and_points_start_it_and_it_recovers_after_an_occlusion(frames):
     assert iou(overlaps(3 * (canonicalizer.step(images[2])[..., 0] > 0), truth[2]))["target"] > 0.8
     canonicalizer.reset()
     assert np.array_equal(canonicalizer.step(images[0]), first)
+
+
+@pytest.mark.once
+def test_a_goal_is_tracked_as_an_object_of_its_own(make):
+    stock.register("Stack")
+    env = make("MyStack-ID", masks="sam2@224", prompts="sim", cameras="agentview", channels="labels")
+    env.reset(seed=DEVELOPMENT_SEED)
+    seen, truth = env.step(np.zeros(7))[0]["agentview_labels"], env.unwrapped.capture(["labels"])["labels"][0]
+    for role in (Label.TARGET, Label.GOAL):
+        assert ((seen == role) & (truth == role)).sum() > 0.6 * ((seen == role) | (truth == role)).sum()
 
 
 def test_a_phrase_picks_among_numbered_regions(frames, monkeypatch):

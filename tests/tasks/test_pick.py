@@ -205,6 +205,11 @@ def test_each_slots_phrase_reaches_the_picker(make, monkeypatch):
     seeing["prompts"] = {"gripper": None, "target": {"pick": "{target}"}}
     envs = make("CanonChoose-ID", num_envs=2, **seeing)
     assert list(envs.reset(seed=SEED)[1]["instruction"]) == heard() == named
+    envs = make("CanonChoose-ID", num_envs=2, autoreset_mode="SameStep", max_episode_steps=1, **seeing)
+    envs.reset(seed=SEED)
+    heard()
+    assert list(envs.step(np.zeros((2, 7)))[4]["instruction"]) == heard()
+    assert [make("CanonChoose-ID", **seeing).reset(seed=SEED)[1]["instruction"]] == heard()
     options = {"view": "l0", "episodes": 2, "seed": SEED, "max_steps": 1, **seeing}
     results = canon_gym.evaluate("CanonChoose-ID", lambda _: np.zeros(7), **options)
     assert sorted(heard()) == sorted(named)

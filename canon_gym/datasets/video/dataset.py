@@ -1,9 +1,10 @@
 """What every video dataset offers."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from canon_gym.frames import Frame
@@ -21,6 +22,8 @@ class VideoEpisode(NamedTuple):
     steps: int
     clips: Callable[[Sequence[str]], Iterator[Clip]]
     """Reads these channels."""
+    attributes: Mapping[str, Any] = MappingProxyType({})
+    """Those of its demonstration, in a file of canon_gym's."""
 
 
 class VideoDataset:

@@ -47,7 +47,12 @@ class Hdf5(VideoDataset):
             file.visititems(note)
             ours = "data" in file and "canon_gym" in file["data"].attrs
             view = json.loads(file.attrs.get(_RECORD, "{}")).get("view", "rgb")
-        self.about = robomimic.Dataset(path).about if ours else {}
+        dataset = robomimic.Dataset(path) if ours else None
+        self.about = dataset.about if dataset else {}
+        words = {
+            f"data/{each.name}/obs": {key: value for key, value in each.attributes.items() if key != "model_file"}
+            for each in (dataset.demonstrations([]) if dataset else ())
+        }
         if not self._arrays:
             raise InputError(
                 f"{path} has no array of images, (T, H, W, 3). `canon-gym convert` renders them from stored states."
@@ -67,7 +72,8 @@ class Hdf5(VideoDataset):
             steps = {lengths.get(self._arrays[each].get(camera, "")) or 0 for each in both for camera in self.cameras}
             if len(steps) > 1 or 0 in steps:
                 raise InputError(f"{group} of {path} lacks equally many images of {self.cameras}. Choose a camera.")
-            self.episodes.append(VideoEpisode(group, steps.pop() + (group in self._next), partial(self._clips, group)))
+            length, clips = steps.pop() + (group in self._next), partial(self._clips, group)
+            self.episodes.append(VideoEpisode(group, length, clips, words.get(group, {})))
         self.shapes = {shapes[arrays[camera]] for arrays in self._arrays.values() for camera in self.cameras}
         for height, width in self.shapes:
             check_pixels(f"An image of {path}", height, width)

@@ -80,7 +80,9 @@ class CoppeliaScene(Scene):
                 self._adjust(cameras, undo)
             if shape[1] > shape[0]:
                 _widen(colours + masks, shape, undo)
-            return self.appearance.blend(render, channels)
+            matrices = _matrices(colours, shape, channels)
+            rendered = [channel for channel in channels if channel not in matrices]
+            return (self.appearance.blend(render, rendered) if rendered else {}) | matrices
 
     def _stand_in(self, surface: str) -> StandIns:
         if surface not in self._stand_ins:
@@ -106,6 +108,19 @@ class CoppeliaScene(Scene):
             undo.callback(setter, old)
         for setter, _, new in changes:
             setter(new)
+
+
+def _matrices(sensors: Sequence[Any], shape: tuple[int, int], channels: Collection[str]) -> Frame:
+    """Those of "intrinsics" and "extrinsics" that are asked for."""
+    frame, (height, width) = {}, shape
+    if "intrinsics" in channels:
+        focals = [max(shape) / 2 / math.tan(math.radians(each.get_perspective_angle()) / 2) for each in sensors]
+        matrices = [[[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]] for focal in focals]
+        frame["intrinsics"] = np.array(matrices, np.float32)
+    if "extrinsics" in channels:
+        # A vision sensor's x points left and its y up, which is why RLBench's own focal lengths are negative.
+        frame["extrinsics"] = (np.array([each.get_matrix() for each in sensors]) * (-1, -1, 1, 1)).astype(np.float32)
+    return frame
 
 
 def _widen(sensors: Sequence[Any], shape: tuple[int, int], undo: ExitStack) -> None:

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import torch
 
 from canon_gym.errors import InputError
 from canon_gym.frames import Label
 from canon_gym.perception.pixels import resized
-from canon_gym.perception.prompts import Marks, NothingFound, Pick, Prompt, Text, by_camera, worded
+from canon_gym.perception.prompts import Marks, NothingFound, Pick, Prompt, Prompts, Text, worded
 from canon_gym.perception.tracking import regions, vlm
 from canon_gym.perception.tracking.detector import Detector
 from canon_gym.perception.tracking.sam2 import Features, Sam2
@@ -20,13 +19,15 @@ _ON, _CORNERS = 1, [2, 3]
 class Locator:
     """The models that the prompts name are loaded at once, so that a missing one stops nothing later."""
 
-    def __init__(self, prompts: Any, cameras: Sequence[str], device: torch.device) -> None:
-        self._prompts = by_camera(prompts, cameras)
+    def __init__(self, prompts: dict[str, Prompts], device: torch.device) -> None:
+        self._prompts = prompts
         every = [prompt for each in self._prompts.values() for several in each.values() for prompt in several]
         self._detectors = {m: Detector(m, device) for m in {p.model for p in every if isinstance(p, Text)}}
         self._judges = {m: vlm.open_model(m, device) for m in {p.model for p in every if isinstance(p, Pick)}}
 
-    def __call__(self, sam: Sam2, image: torch.Tensor, features: Features, camera: str, phrase: str) -> torch.Tensor:
+    def __call__(
+        self, sam: Sam2, image: torch.Tensor, features: Features, camera: str, target_text: str
+    ) -> torch.Tensor:
         """Labels (H, W) of an image (H, W, 3). Where masks overlap, the target wins."""
         proposals = cache(lambda: regions.propose(sam, features, image.shape[:2]))
 
@@ -41,7 +42,7 @@ class Locator:
         labels = image.new_zeros(image.shape[:2])
         for label, several in self._prompts[camera].items():
             for prompt in several:
-                labels[mask_of(worded(prompt, phrase))] = int(label)
+                labels[mask_of(worded(prompt, target_text))] = int(label)
         if lost := [Label(label).name.lower() for label in self._prompts[camera] if not (labels == label).any()]:
             raise NothingFound(
                 f"the prompt for the {lost[0]} gives no pixel of its own. Reword it, or give a box or points on it."

@@ -6,22 +6,21 @@ from typing import NamedTuple
 import torch
 
 from canon_gym import hub
-from canon_gym.config import IMAGE_SIZE
-from canon_gym.envs.phrase import PHRASE_MARK, phrase_of
+from canon_gym.config import IMAGE_SIZE, TARGET_MARK
 from canon_gym.errors import InputError
-from canon_gym.frames import Frame, Label
+from canon_gym.frames import TARGET_ALONE, Array, Frame, Label
 from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.perception.pixels import as_tensor, like, resized
-from canon_gym.perception.prompts import NothingFound, spelt_out
-from canon_gym.perception.source import ORACLE, ModelConfig, Source, Stream
+from canon_gym.perception.prompts import NothingFound, by_camera, spelt_out
+from canon_gym.perception.source import ORACLE, ModelConfig, Rows, Source, Stream
 from canon_gym.perception.tracking.locate import Locator
-from canon_gym.perception.tracking.sam2 import Features, Memory, Sam2
+from canon_gym.perception.tracking.sam2 import Memory, Sam2
 
 MODEL = "facebook/sam2.1-hiera-tiny"
 RESOLUTION, FULL_RESOLUTION = 320, 1024
 """For frames of 84 px, and that which SAM 2 was trained at."""
 FINGERS = {"pick": "the fingers of the robot's gripper"}
-_NAMED = {"pick": PHRASE_MARK}
+_NAMED = {"pick": TARGET_MARK}
 """As in ARRO, since a detector does not reason about places."""
 _CPU_BATCH, _CUDA_BATCH = 2, 16
 
@@ -47,10 +46,11 @@ class Tracker(Source):
         if config.resolution not in (None, *range(128, FULL_RESOLUTION + 1, 32)):
             raise InputError(f"SAM 2 runs at a multiple of 32 px from 128 to 1024, not at {config.resolution}.")
         self._locate, self.prompts = None, config.prompts
+        self._roles = config.task.roles if config.task else TARGET_ALONE
         with seeded(0):
             if self.prompts != ORACLE:
                 self.prompts = spelt_out(config.prompts, config.task, FINGERS, _NAMED)
-                self._locate = Locator(self.prompts, config.cameras, self._device)
+                self._locate = Locator(by_camera(self.prompts, config.cameras, config.task), self._device)
         self._folder = hub.fetch(config.model or MODEL, "foundation")
         self._networks: dict[int, Sam2] = {}
         self.network((IMAGE_SIZE, IMAGE_SIZE))  # So that wrong weights are refused now.
@@ -68,10 +68,8 @@ class Tracker(Source):
         return self._networks[resolution]
 
     @torch.no_grad()
-    def predict(
-        self, frame: Frame, channels: Collection[str], streams: Sequence[Stream], first: Sequence[bool]
-    ) -> Frame:
-        images = as_tensor(frame["image"], self._device)
+    def predict(self, frame: Frame, channels: Collection[str], rows: Rows) -> Frame:
+        images, (streams, first, target_texts) = as_tensor(frame["image"], self._device), rows
         labels = images.new_zeros(images.shape[:3])
         for stream, starts in zip(streams, first, strict=True):
             if starts:
@@ -83,7 +81,11 @@ class Tracker(Source):
                 if stream not in self._tracks:
                     features = sam.encode(images[row : row + 1])
                     try:
-                        labels[row] = self._first_labels(sam, frame, row, images[row], features, stream.camera)
+                        labels[row] = (
+                            self._true_labels(frame["labels"][row])
+                            if self._locate is None
+                            else self._locate(sam, images[row], features, stream.camera, target_texts[row])
+                        )
                     except NothingFound as error:
                         failures[stream] = f"On the first frame of the camera {stream.camera!r}, {error}"
                         continue
@@ -96,18 +98,14 @@ class Tracker(Source):
             batch = _CUDA_BATCH if images.is_cuda else _CPU_BATCH
             for network in self._networks.values():
                 own = [row for row in going if self._tracks[streams[row]].sam is network]
-                for rows in (own[start : start + batch] for start in range(0, len(own), batch)):
-                    memories = [self._tracks[streams[row]].memories for row in rows]
-                    labels[rows] = self._follow(network, images[rows], memories)
+                for part in (own[start : start + batch] for start in range(0, len(own), batch)):
+                    memories = [self._tracks[streams[row]].memories for row in part]
+                    labels[part] = self._follow(network, images[part], memories)
         return like(frame["image"], {"labels": labels})
 
-    def _first_labels(
-        self, sam: Sam2, frame: Frame, row: int, image: torch.Tensor, features: Features, camera: str
-    ) -> torch.Tensor:
-        if self._locate is not None:
-            return self._locate(sam, image, features, camera, phrase_of(frame, row))
-        truth = as_tensor(frame["labels"][row], self._device)
-        for label in (Label.GRIPPER, Label.TARGET):
+    def _true_labels(self, labels: Array) -> torch.Tensor:
+        truth = as_tensor(labels, self._device)
+        for label in (Label.GRIPPER, *self._roles):
             if not (truth == label).any():
                 raise NothingFound(
                     f"the {label.name.lower()} is out of sight, so SAM 2 could never follow it. Use cameras that "

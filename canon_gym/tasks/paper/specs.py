@@ -4,8 +4,9 @@ import math
 from functools import partial
 from typing import Any
 
+from canon_gym.config import TARGET_MARK
 from canon_gym.envs.rlbench.hinge import HingeTask
-from canon_gym.envs.task import TARGET_MARK, Task
+from canon_gym.envs.task import Task
 from canon_gym.ood_variants import Distractors, LookAlikes
 from canon_gym.ood_variants.presets import CUBE_COLOURS, TABLE_COLOURS, YCB_CLUTTER, presets
 

@@ -14,7 +14,7 @@ from canon_gym.envs.rlbench import stored
 from canon_gym.errors import InputError, SetupError
 from canon_gym.frames import Label
 from canon_gym.learning.loop import TrainingConfig
-from canon_gym.ood_variants import Clutter, Recolor, TableTexture
+from canon_gym.ood_variants import CameraPose, Clutter, FieldOfView, Recolor, TableTexture
 from canon_gym.policies.train import train_policy
 from tests.support import expert_episode
 
@@ -33,6 +33,19 @@ def test_the_bundled_segmenter_and_other_shifts_are_refused(fake_rlbench, make):
         make(ID)
     with pytest.raises(InputError, match="cannot show distractors"):
         make(ID, view="rgb", shifts=[Clutter("014_lemon")])
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (32, 48), (48, 32)])
+def test_the_camera_matrices_project_as_pyreps_own_formula_does(fake_rlbench, make, shape):
+    shifts, options = [CameraPose(1), FieldOfView(1, "up")], {"view": "rgb", "cameras": "front", "image_size": shape}
+    env = make(ID, channels=("intrinsics", "extrinsics"), shifts=shifts, **options)
+    observation, _ = env.reset(seed=0)
+    sensor, optics = fake_rlbench.Sensor(False), env.unwrapped.simulator.scene.appearance.optics
+    pose = optics.camera_pose(env.unwrapped.simulator.scene._sensors["front"][0].get_matrix())
+    focal = -shape[0] / 2 / np.tan(np.radians(optics.field_of_view(sensor.get_perspective_angle())) / 2)
+    point = np.array([0.1, -0.2, 1.5, 1])  # In the sensor's frame.
+    seen = observation["front_intrinsics"] @ (np.linalg.inv(observation["front_extrinsics"]) @ pose @ point)[:3]
+    assert seen[:2] / seen[2] + 0.5 == pytest.approx(focal * point[:2] / point[2] + np.array(shape[::-1]) / 2, abs=1e-3)
 
 
 def test_handles_become_labels_and_only_asked_frames_are_rendered(fake_rlbench, make):

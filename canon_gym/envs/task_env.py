@@ -27,14 +27,14 @@ _BOUNDED = ("state", "eef_pos", "eef_quat", "gripper_qpos")
 
 def channel_space(channel: str, shape: tuple[int, ...], roles: Sequence[Label]) -> spaces.Box:
     """Of one camera's entry, for images of this (height, width)."""
-    low, high, size, dtype = {
+    boxes: dict[str, tuple[Any, ...]] = {
         "image": (0, 255, (*shape, 3), np.uint8),
         "labels": (0, int(max(roles)), shape, np.uint8),
         "depth": (0, _LARGEST, shape, np.float32),
         "intrinsics": (-_LARGEST, _LARGEST, (3, 3), np.float32),
         "extrinsics": (-_LARGEST, _LARGEST, (4, 4), np.float32),
-    }[channel]
-    return spaces.Box(low, high, size, dtype)
+    }
+    return spaces.Box(*boxes[channel])
 
 
 def build_simulator(task: Task, config: EnvConfig) -> Simulator:

@@ -78,7 +78,8 @@ class _Rewriter:
         for size in dict.fromkeys(sizes.values()):
             self._groups.append(group := copy.copy(view))
             group.cameras = tuple(camera for camera in view.cameras if sizes[camera] == size)
-        self._boxes, roles = {}, view.task.roles if view.task else ROLES
+        self._boxes: dict[str, spaces.Box] = {}
+        roles = view.task.roles if view.task else ROLES
         for camera, size in sizes.items():
             self._boxes[self._shown[camera]] = spaces.Box(0, 255, (*size, view.view.channels), np.uint8)
             self._boxes |= {self._key(camera, c): channel_space(c, size, roles) for c in view.channels}

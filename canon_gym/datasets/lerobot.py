@@ -20,7 +20,7 @@ from canon_gym.files import StrPath, as_path, reserves_out, staged
 from canon_gym.progress import track
 from canon_gym.views import VIEWS
 
-IMAGES, STATE, ACTION, PLAYED = "observation.images.", "observation.state", "action", "played_action"
+IMAGES, STATE, ACTION, EXECUTED = "observation.images.", "observation.state", "action", "played_action"
 STATE_NAMES = ("x", "y", "z", "qx", "qy", "qz", "qw", "opening")
 _OUTCOMES = {"next.reward": "rewards", "next.done": "dones"}
 _RECORD = "meta/canon_gym.json"
@@ -37,7 +37,7 @@ def export_lerobot(data: StrPath, out: StrPath, *, split: str | None = None) -> 
     if VIEWS[about.get("view", "rgb")].channels != 3:
         raise InputError(f"LeRobot's images have three channels, and the view {about['view']} of {data} has not.")
     keys = {IMAGES + camera: f"obs/{camera}_image" for camera in about["cameras"]} | {STATE: "obs/state"}
-    keys |= {ACTION: "expert_actions", PLAYED: "actions"} if source.has("expert_actions") else {ACTION: "actions"}
+    keys |= {ACTION: "expert_actions", EXECUTED: "actions"} if source.has("expert_actions") else {ACTION: "actions"}
     keys |= {theirs: ours for theirs, ours in _OUTCOMES.items() if source.has(ours)}
     with closing(TaskEnv(task, EnvConfig(controller=about.get("controller")))) as env:
         robot, state = "+".join(env.simulator.robots).lower(), state_names(env.simulator.proprio_shapes["state"][0])
@@ -100,7 +100,7 @@ def import_lerobot(
     # LeRobot's tools may have dropped or merged episodes since the export.
     named = len(record.get("names", ())) == source.num_episodes
     keys = {f"obs/{camera}_image": key for camera, key in cameras.items()} | {"obs/state": STATE}
-    keys |= {"actions": PLAYED, "expert_actions": ACTION} if PLAYED in source.features else {"actions": ACTION}
+    keys |= {"actions": EXECUTED, "expert_actions": ACTION} if EXECUTED in source.features else {"actions": ACTION}
     keys |= {ours: theirs for theirs, ours in _OUTCOMES.items() if theirs in source.features}
 
     def demonstrations() -> Iterator[Demonstration]:

@@ -37,13 +37,10 @@ def contact_sheet(
     sheet = Image.new("RGB", (lefts[-1], _HEADING + len(variants) * (height + _GAP)), "white")
     pen = ImageDraw.Draw(sheet)
     for canonicalizer, left in zip(views, lefts, strict=False):
-        pen.text(
-            (left + len(canonicalizer.cameras) * width // 2, _HEADING // 2),
-            title_of(canonicalizer),
-            "black",
-            font,
-            anchor="mm",
-        )
+        title, title_font, room = title_of(canonicalizer), font, len(canonicalizer.cameras) * width
+        if font.getlength(title) > room:
+            title, title_font = title.replace(" ", "\n"), ImageFont.load_default(11)
+        pen.text((left + room // 2, _HEADING // 2), title, "black", title_font, "mm", spacing=0, align="center")
     for row, (variant, shifts) in enumerate(variants.items()):
         top = _HEADING + row * (height + _GAP)
         pen.text((margin // 2, top + height // 2), variant[:28], "black", font, anchor="mm")

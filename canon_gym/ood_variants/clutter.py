@@ -80,7 +80,7 @@ def has_clutter(shifts: Iterable[Shift]) -> bool:
 def with_scans(
     shifts: Shift | Iterable[Shift] | None, ycb_dir: str | os.PathLike | None, beside: Sequence[Shift] = ()
 ) -> tuple[Shift, ...]:
-    """The same shifts, with their YCB objects drawn from the textured scans in `ycb_dir`, if there is one.
+    """The same shifts, with their YCB objects rendered from the textured scans in `ycb_dir`, if there is one.
 
     A folder that nothing would use is an error. So that one setting serves several variants, `beside` has the others'.
     """

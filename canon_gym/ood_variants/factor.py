@@ -19,16 +19,16 @@ def as_severity(value: Any) -> float | tuple[float, float]:
     low, high = value if ranged else (value, value)
     if not all(isinstance(end, Real) and not isinstance(end, bool) for end in (low, high)) or not 0 <= low <= high <= 1:
         raise InputError(
-            f"A severity is a number from 0 to 1, such as 0.5, or two in rising order to draw between; not {value!r}."
+            f"A severity is a number from 0 to 1, such as 0.5, or two in rising order to sample between; not {value!r}."
         )
     return (float(low), float(high)) if low < high else float(low)
 
 
 @dataclass(frozen=True)
 class Factor(ABC):
-    """A shift that is drawn anew each episode. At `severity` 0 it does nothing, and at 1 it is strongest.
+    """A shift that is sampled anew each episode. At `severity` 0 it does nothing, and at 1 it is strongest.
 
-    A seed gives the same draw at every severity. Given `(low, high)`, the severity is drawn too, uniformly.
+    A seed gives the same sample at every severity. Given `(low, high)`, the severity is sampled too, uniformly.
     """
 
     severity: float | tuple[float, float]

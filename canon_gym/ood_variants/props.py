@@ -14,8 +14,8 @@ from canon_gym.ood_variants.colours import Colour
 _CELL = 0.035
 """Metres. A box is covered by balls on a grid this fine, which stick out of it by about a centimetre."""
 _TARGET_MARGIN = 0.02
-_HAND_RADIUS = 0.11
-"""A Panda's hand fits in a ball this large, whose centre is as far above the fingertips."""
+_EEF_RADIUS = 0.11
+"""A Panda's end effector fits in a ball this large, whose centre is as far above the fingertips."""
 _IN_VIEW = 0.9
 """An object's centre lies in this middle share of the image."""
 _CANDIDATES, _ROUNDS, _ATTEMPTS = 64, 12, 40
@@ -90,7 +90,7 @@ class Tabletop:
 
 @runtime_checkable
 class Furnishable(Protocol):
-    """A `Scene` that draws its `props`, labelled as background. Every reset empties the list."""
+    """A `Scene` that renders its `props`, labelled as background. Every reset empties the list."""
 
     props: list[Placed]
     stock: list[Prop]
@@ -145,13 +145,13 @@ def scatter_some(scene: Scene, stock: Sequence[Prop], count: int, rng: np.random
 
 
 def _reserved(table: Tabletop) -> np.ndarray:
-    """The target's travel, the hand's way to it, and the camera's line of sight to it."""
+    """The target's travel, the end effector's path to it, and the camera's line of sight to it."""
     low, high = table.target[:, :3].min(axis=0), table.target[:, :3].max(axis=0)
-    centre, lift = (low + high) / 2, np.array([0, 0, _HAND_RADIUS])
-    way = np.linspace([*table.fingertips + lift, _HAND_RADIUS], [*centre + lift, _HAND_RADIUS], 8)
+    centre, lift = (low + high) / 2, np.array([0, 0, _EEF_RADIUS])
+    path = np.linspace([*table.fingertips + lift, _EEF_RADIUS], [*centre + lift, _EEF_RADIUS], 8)
     extent = np.linalg.norm(high - low) / 2 + table.target[:, 3].max()
-    sight = np.linspace([*centre, min(extent, _HAND_RADIUS)], [*table.camera[:, 3], 0], 40)
-    return np.concatenate([table.travel + np.array([0, 0, 0, _TARGET_MARGIN]), way, sight])
+    sight = np.linspace([*centre, min(extent, _EEF_RADIUS)], [*table.camera[:, 3], 0], 40)
+    return np.concatenate([table.travel + np.array([0, 0, 0, _TARGET_MARGIN]), path, sight])
 
 
 def _find_room(
@@ -162,12 +162,12 @@ def _find_room(
     balls = balls[balls[:, 2] - balls[:, 3] < table.height + 2 * half[2]]
     rim = np.hypot(half[0], half[1])
     for _ in range(_ROUNDS):
-        draws = rng.random((_CANDIDATES, 3))
-        places = table.corners[0] + rim + draws[:, :2] * (np.ptp(table.corners, axis=0) - 2 * rim)
+        samples = rng.random((_CANDIDATES, 3))
+        places = table.corners[0] + rim + samples[:, :2] * (np.ptp(table.corners, axis=0) - 2 * rim)
         centres = np.column_stack([places, np.full(_CANDIDATES, table.height + half[2])])
         seen = (centres - eye) @ table.camera[:, :3]
         in_view = np.abs(seen[:, :2]).max(axis=1) < -seen[:, 2] * np.tan(table.fovy / 2) * _IN_VIEW
-        centres, yaws = centres[in_view], 2 * np.pi * draws[in_view, 2]
+        centres, yaws = centres[in_view], 2 * np.pi * samples[in_view, 2]
         free = ~_touching(centres, yaws, half, balls)
         for centre, yaw in zip(centres[free], yaws[free], strict=True):
             if not _hidden(centre + half * (0, 0, 1), eye, solid):

@@ -13,7 +13,7 @@ _BLUR = 0.03
 
 
 class SensorNoise(Factor):
-    """Gaussian. It is keyed by seed, camera and step, so no frame depends on which others were drawn."""
+    """Gaussian. It is keyed by seed, camera and step, so no frame depends on which others were rendered."""
 
     def edit(self, scene: Scene, severity: float, rng: np.random.Generator) -> None:
         key = int(rng.integers(2**63))

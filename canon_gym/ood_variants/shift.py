@@ -13,7 +13,7 @@ from canon_gym.ood_variants.appearance import Scene
 from canon_gym.ood_variants.factor import Factor
 from canon_gym.seeding import Stream, stream
 
-_DRAWN = {"drawn": "each episode"}
+_SAMPLED = {"drawn": "each episode"}
 
 
 @runtime_checkable
@@ -41,7 +41,7 @@ def as_shifts(shifts: Shift | Iterable[Shift] | None) -> tuple[Shift, ...]:
 def apply_shifts(shifts: Iterable[Shift], scene: Scene, seed: int) -> None:
     """In order, each with its own stream of this episode.
 
-    A factor's stream goes by its name, so it draws the same in any company. The others' go by their order.
+    A factor's stream goes by its name, so it samples the same in any company. The others' go by their order.
     """
     earlier: Counter[tuple[int, ...]] = Counter()
     for shift in shifts:
@@ -52,10 +52,10 @@ def apply_shifts(shifts: Iterable[Shift], scene: Scene, seed: int) -> None:
 
 def describe(shift: Any) -> dict[str, Any]:
     """A shift's name and values, for the record."""
-    drawn = {"factor": shift.name, **_DRAWN} if isinstance(shift, Factor) else {}
-    return {"shift": type(shift).__name__, **drawn, **dataclasses.asdict(shift)}
+    sampled = {"factor": shift.name, **_SAMPLED} if isinstance(shift, Factor) else {}
+    return {"shift": type(shift).__name__, **sampled, **dataclasses.asdict(shift)}
 
 
 def has_factors(described: Iterable[Mapping[str, Any]] | None) -> bool:
     """Whether a record's shifts have a `Factor` among them."""
-    return any(shift.items() >= _DRAWN.items() for shift in described or ())
+    return any(shift.items() >= _SAMPLED.items() for shift in described or ())

@@ -24,7 +24,7 @@ from canon_gym.policies.train import Training
 from canon_gym.progress import track
 
 BASE = "lerobot/smolvla_base"
-PLAYED = 10
+EXECUTED = 10
 """Actions executed of a chunk. LeRobot executes all 50, which is a whole episode of most tasks here."""
 _SETTINGS = ("chunk_size", "n_action_steps", "num_steps", "resize_imgs_with_padding")
 _SETTINGS_OF_TRAINING = ("train_expert_only", "freeze_vision_encoder", "train_state_proj")
@@ -83,7 +83,7 @@ def _configure(base: str, source: Demonstrations, settings: Mapping[str, Any], d
 
     changes = checked(settings, {"base": BASE, **{name: getattr(config, name) for name in names}})
     chunk = changes.get("chunk_size", config.chunk_size)
-    changes.setdefault("n_action_steps", min(PLAYED, chunk))
+    changes.setdefault("n_action_steps", min(EXECUTED, chunk))
     for name, high in {"chunk_size": 1024, "n_action_steps": chunk, "num_steps": 100, "num_vlm_layers": 128}.items():
         whole_number(name, changes.get(name, 1), 1, high)
     sides = changes.get("resize_imgs_with_padding", (64, 64))

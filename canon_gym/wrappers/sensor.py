@@ -17,7 +17,7 @@ class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
     """Adds `SensorNoise`, `Blur` or `Exposure` to an env's images. The env's own random stream is left alone.
 
     An image is a uint8 Box of shape (H, W, 3): the observation itself, or an entry of its Dict at any depth.
-    `keys` names the entries to spoil, as in "pixels/top", and may also name grey ones, of shape (H, W) or (H, W, 1).
+    `keys` names the entries to corrupt, as in "pixels/top", and may also name grey ones, of shape (H, W) or (H, W, 1).
     """
 
     def __init__(self, env: gym.Env, shifts: Shift | Iterable[Shift], keys: str | Sequence[str] | None = None) -> None:

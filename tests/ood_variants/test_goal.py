@@ -63,7 +63,7 @@ def test_the_visual_suite_has_goal_factors_only_where_there_is_a_goal():
 
 def by_hue(images):
     red, green = (images[..., channel].astype(int) for channel in (0, 1))
-    return 3 * (red > 2 * green + 20) + 4 * (green > 2 * red + 20)
+    return 3 * (red > green + 40) + 4 * (green > red + 15)
 
 
 @pytest.mark.once

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -20,6 +21,8 @@ class EnvAdapter(ABC):
     """A `Simulator` over the env that a task's `make` returns. The task's functions replace the defaults here."""
 
     env: Any
+    random_steps = True
+    """Whether `advance` may use the global random streams. Seeding them and putting them back takes 0.2 ms."""
 
     def __init__(self, task: Task, config: EnvConfig) -> None:
         self.task, self.config = task, config
@@ -51,7 +54,7 @@ class EnvAdapter(ABC):
     def step(self, action: np.ndarray) -> bool:
         self._steps += 1
         self.move(action)
-        with global_streams_seeded(self._seed, self._steps):
+        with global_streams_seeded(self._seed, self._steps) if self.random_steps else nullcontext():
             self._reward, success, ended = self.advance(action)
         # Our episodes run on to their time limit, but one that the env gave up cannot succeed later.
         self._failed |= ended and not success
@@ -65,7 +68,7 @@ class EnvAdapter(ABC):
 
     def expert(self) -> np.ndarray:
         self.task.require_expert()
-        with global_streams_seeded(self._seed, self._steps, 1):
+        with nullcontext() if is_from(self._expert, "canon_gym") else global_streams_seeded(self._seed, self._steps, 1):
             return np.asarray(self._expert(self.env), np.float64)
 
     def dataset_arguments(self) -> dict[str, Any]:
@@ -73,6 +76,11 @@ class EnvAdapter(ABC):
 
     def close(self) -> None:
         self.env.close()
+
+
+def is_from(code: Any, *packages: str) -> bool:
+    """Whether a function or a class belongs to one of these packages, whose behaviour is known."""
+    return str(getattr(code, "__module__", "")).partition(".")[0] in packages
 
 
 def matching(role: str, patterns: Sequence[str], valid: Collection[str]) -> list[str]:

@@ -36,6 +36,7 @@ class RobosuiteAdapter(EnvAdapter):
         super().__init__(task, config)
         self.env = env = self._built.env
         self.stepper = Stepper(self._built)
+        self.random_steps = self.stepper.random
         self._initial_state, self._episode_target, self._state, self._layout, self._check_stored = map(
             task.function, ("initial_state", "episode_target", "state", "layout", "check_stored")
         )

@@ -1,9 +1,9 @@
 """Builds a task's robosuite env without renderers, and so that building it again and resetting it are quick."""
 
 import copy
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -102,16 +102,12 @@ class BuiltEnv:
         env = self.env
         return any(name in vars(env) or getattr(type(env), name) is not getattr(self._base, name) for name in methods)
 
-    def names_used(self) -> list[set[str]]:
-        """For each of the env's own methods that a step may call, the attributes that it names."""
+    def step_methods(self) -> list[FunctionType]:
+        """Those that the env adds to robosuite's base class, and that a step may call."""
         classes = [kind for kind in type(self.env).__mro__ if not issubclass(self._base, kind)]
-        members = [
-            member for owner in (self.env, *classes) for name, member in vars(owner).items() if name not in _SET_UP
-        ]
-        functions = (
-            member.fget if isinstance(member, property) else getattr(member, "__func__", member) for member in members
-        )
-        return [set(function.__code__.co_names) for function in functions if inspect.isfunction(function)]
+        members = [each for owner in (self.env, *classes) for name, each in vars(owner).items() if name not in _SET_UP]
+        functions = (each.fget if isinstance(each, property) else getattr(each, "__func__", each) for each in members)
+        return [function for function in functions if isinstance(function, FunctionType)]
 
 
 def _free(env: Any) -> None:

@@ -66,7 +66,7 @@ class _Fingers:
         gripper.current_action = self._arm.gripper.current_action
         for substep in range(len(goals) if self._each_substep else 1):
             before = gripper.current_action
-            goals[substep:] = self._middle + self._reach * np.clip(gripper.format_action(action), -1, 1)
+            goals[substep:] = self._middle + self._reach * np.asarray(gripper.format_action(action)).clip(-1, 1)
             if self._each_substep and np.array_equal(before, gripper.current_action):
                 break
         self._arm.gripper.current_action = gripper.current_action

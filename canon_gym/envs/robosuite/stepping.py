@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from canon_gym.envs.adapter import is_from
 from canon_gym.envs.robosuite.arms import arms_of
 from canon_gym.envs.robosuite.build import BuiltEnv
 from canon_gym.envs.robosuite.configure import require_stock
@@ -21,7 +22,10 @@ _INTERNALS = {"_obs_cache", "obs", "torques", "controller", "part_controllers", 
 class Stepper:
     def __init__(self, built: BuiltEnv) -> None:
         self._env, self._settings = env, settings = built.env, built.arm_settings
-        used = set().union(*built.names_used())
+        methods = built.step_methods()
+        used = {name for method in methods for name in method.__code__.co_names}
+        self.random = not all(is_from(method, "robosuite", "canon_gym") for method in methods)
+        """Whether a step runs code that might use the global random streams."""
         self._untouched = built.overrides("step", "_update_observables", "_get_observations") or bool(used & _INTERNALS)
         self._keeps_history = bool(used & _HISTORY)
         self.compiled = all(arm.compiled for arm in settings) and can_drive(env)
@@ -29,6 +33,7 @@ class Stepper:
         if not self.compiled:
             for arm in settings:
                 require_stock(arm.control)
+        self.random |= not self.compiled
         self._sim, self._observing = None, True
         if not self._untouched:  # robosuite would compute its observation at every substep. This does when asked.
             env._update_observables = lambda force=False: force and type(env)._update_observables(env, True)

@@ -151,7 +151,13 @@ class _Unseeded(Lift):
         self.sim.data.qpos[0] += np.random.default_rng().normal(0, 0.1)
 
 
-for _kind in (_Hooked, _ReadsItsObservation, _Unseeded):
+class _Windy(Lift):
+    def _post_action(self, action):
+        self.sim.data.qvel[-6] += np.random.normal()  # noqa: NPY002
+        return super()._post_action(action)
+
+
+for _kind in (_Windy, _Hooked, _ReadsItsObservation, _Unseeded):
     del robosuite.environments.base.REGISTERED_ENVS[_kind.__name__]
 
 
@@ -187,6 +193,15 @@ def test_an_expert_reads_fresh_observations_and_sensors():
     theirs = env.simulator.env
     np.testing.assert_allclose(theirs._get_observations()["robot0_eef_pos"], state[:3], atol=1e-6)
     assert np.abs(theirs.sim.data.sensordata).max() > 10, "it presses on the table"
+
+
+def test_the_seed_decides_what_a_step_takes_from_the_global_stream():
+    env, ends, before = TaskEnv(subclassed(_Windy)), [], np.random.get_state()[1:3]  # noqa: NPY002
+    for _ in range(2):
+        env.reset(seed=0)
+        ends.append([(env.step(np.zeros(7)), env.simulator.snapshot())[1] for _ in range(3)][-1])
+    assert np.array_equal(*ends) and ends[0][-6] != 0
+    np.testing.assert_equal(np.random.get_state()[1:3], before)  # noqa: NPY002
 
 
 def test_randomness_that_no_seed_reaches_is_refused():

@@ -74,8 +74,10 @@ def stock_pairs(name, size, frames):
         env.reset()
     model, data = env.sim.model._model, env.sim.data._data
     prefixes = {"robot": Label.ARM, "gripper": Label.GRIPPER, "table": TABLE}
-    objects = getattr(env.model.mujoco_arena, "markers", None) or env.model.mujoco_objects or [env.peg, env.hole]
+    objects = [env.peg, env.hole] if name == "TwoArmPegInHole" else env.model.mujoco_objects
     prefixes |= {thing.naming_prefix: ROLES[index % len(ROLES)] for index, thing in enumerate(objects)}
+    # Wipe's dirt is one target. Its discs overlap in one plane, so rounding decides which of them is in front.
+    prefixes |= {disc.naming_prefix: Label.TARGET for disc in getattr(env.model.mujoco_arena, "markers", [])}
     bodies = (model.body(body).name for body in model.geom_bodyid)
     parts = np.array([next((p for start, p in prefixes.items() if body.startswith(start)), 0) for body in bodies])
     scenes = [

@@ -15,16 +15,14 @@ def mirror_of(shot: Shot) -> Mirror | None:
         origin, normal = _surface(shot, mirror)
         if (shot.camera.position - origin) @ normal > 0:
             return mirror
-        if mirror.is_box:
-            break
     return None
 
 
 def reflect(shot: Shot, mirror: Mirror, buffers: Buffers) -> Effects:
     """The reflection, in the pixels of `buffers` that show the mirror."""
     stage, seen, shape = shot.stage, shot.seen, shot.scratch.shape
-    needed, hits = np.zeros(shape, bool), stage.upward_hits(mirror.instance)
-    cover(buffers.hits[:4], *hits, needed)
+    needed = np.zeros(shape, bool)
+    cover(buffers.hits[:4], *mirror.hits, needed)
     if not needed.any():
         return NO_EFFECTS
     needed = needed[:, ::-1].copy()
@@ -48,10 +46,10 @@ def reflect(shot: Shot, mirror: Mirror, buffers: Buffers) -> Effects:
     behind.rasterize(opaque, False, found)
     effects = Effects(veil=behind.veil(translucent, found, hazy=False)) if len(translucent) else NO_EFFECTS
     behind.shade(found, effects, np.arange(len(seen.poses) + 1) > 0, image)
-    return Effects(image[:, ::-1], *hits)
+    return Effects(image[:, ::-1], *mirror.hits)
 
 
 def _surface(shot: Shot, mirror: Mirror) -> tuple[np.ndarray, np.ndarray]:
     """A point on it, and its normal."""
-    _, _, normal, origin = shot.seen.poses[mirror.instance].T
+    normal, origin = shot.seen.poses[mirror.instance, :, 2], shot.seen.poses[mirror.instance, :, 3]
     return origin + normal * shot.stage.scales[mirror.instance, 2] if mirror.is_box else origin, normal

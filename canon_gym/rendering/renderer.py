@@ -55,7 +55,7 @@ class Renderer:
         """`poses` is (instances, 3, 4), and `lights` is of dtype `lighting.LIGHT`."""
         shot = Shot(stage, poses, camera, lights, self._scratch)
         mirror = mirror_of(shot) if self._colour else None
-        arrays = shot.seen.to_pixels[stage.still], shot.seen.rays, lights
+        arrays = shot.seen.to_pixels.take(stage.still, axis=0), shot.seen.rays, lights
         now = (stage.still_look, camera[2:], mirror, *(array.tobytes() for array in arrays))
         if now != self._rendered_from:
             # The stage is held, since `still_look` names its arrays by their ids.
@@ -71,11 +71,8 @@ class Renderer:
         solid = _nearest(shot, stage.frosted, buffers.last())
         if not len(stage.markers):
             return Render(rgb, solid, None)
-        return Render(
-            rgb,
-            solid,
-            _nearest(shot, stage.markers, Buffers.blank(self._samples[-1:], self._scratch.shape, camera.far)),
-        )
+        blank = Buffers.blank(self._samples[-1:], self._scratch.shape, camera.far)
+        return Render(rgb, solid, _nearest(shot, stage.markers, blank))
 
     def _still(self, shot: Shot) -> Buffers:
         buffers = Buffers.blank(self._samples, self._scratch.shape, shot.camera.far)
@@ -97,8 +94,7 @@ class Renderer:
         if backdrop is None:
             rgb, stale = np.empty((*self._scratch.shape, 3), np.uint8), np.ones(len(stage.meshes) + 1, bool)
         else:
-            rgb, stale = backdrop.rgb.copy(), np.zeros(len(stage.meshes) + 1, bool)
-            stale[stage.moving + 1] = True
+            rgb, stale = backdrop.rgb.copy(), stage.is_moving.copy()
         if mirror is None:
             effects = NO_EFFECTS
         elif mirror.faint and backdrop is not None:

@@ -15,6 +15,9 @@ from canon_gym.rendering.stage import Camera, Stage
 from canon_gym.rendering.translucency import FRAGMENT, blend, trace
 from canon_gym.rendering.triangles import SCRATCH_SHAPE, TRIANGLE_BITS, Clip
 
+_TO_SKY = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
+"""A sky texture has y up."""
+
 
 class Buffers(NamedTuple):
     samples: np.ndarray
@@ -68,15 +71,14 @@ class Shot:
         self._relative = poses.copy()
         self._relative[:, :, :3] *= stage.scales[:, None]
         self._relative[:, :, 3] -= camera.position
-        x, y, z = camera.rays()
-        sky_rays = np.array([x, z, -y])  # A sky texture has y up.
+        sky_rays = _TO_SKY @ camera.rays()
         instances = (stage.meshes, stage.materials, stage.scales, poses, camera.to_pixels() @ self._relative)
         self.seen = Surfaces(*instances, camera.position, lights, max(lights["term"].tolist()), stage.sky, sky_rays)
 
     def rasterize(self, instances: np.ndarray, on_top: bool, buffers: Buffers) -> None:
         stage, to_pixels = self.stage, self.seen.to_pixels
         if not on_top:
-            instances = instances[np.argsort(np.abs(to_pixels[instances, 2, 3]))]
+            instances = instances.take(np.abs(to_pixels[:, 2, 3].take(instances)).argsort())
         rasterize(
             stage.geometry, stage.meshes, to_pixels, instances, on_top, buffers.samples, self.camera.near, self.window,
             self.clip, buffers.inverse_depth, buffers.hits, self.scratch.cluster, self.scratch.tiles,

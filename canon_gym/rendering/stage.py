@@ -1,7 +1,7 @@
 """What the renderer is given: a stage of instances, and a camera."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ class Mirror(NamedTuple):
     """A plane, or the top of a box. The scene's mirror image, its colours times `reflectance`, is added to it."""
 
     instance: int
+    hits: tuple[int, int]
+    """Its `upward_hits`."""
     reflectance: float
     is_box: bool
     faint: bool
@@ -50,7 +52,7 @@ class Stage:
     """Those that cast shadows, visible or not."""
     shadow_map: ShadowMap
     mirrors: tuple[Mirror, ...] = ()
-    """The first that the camera sees from the front is the only mirror; a box is seen so from every side."""
+    """The first that the camera sees from the front is the only one that reflects."""
     sky: int = -1
     haze: Haze | None = None
 
@@ -66,12 +68,19 @@ class Stage:
     def see_through(self) -> np.ndarray:
         return np.concatenate([self.translucent, self.undersides])
 
-    def upward_hits(self, instance: int) -> tuple[int, int]:
-        """The range of hits on the top of a box or a plane. A mesh's clusters are ordered by their facing."""
-        first, stop = self.geometry.starts[self.meshes[instance] :][:2]
-        clusters = np.flatnonzero(self.geometry.bounds[first:stop, 6] > 0.5)
-        base = (instance + 1) << TRIANGLE_BITS
-        return base + int(clusters[0]) * CLUSTER, base + int(clusters[-1] + 1) * CLUSTER
+    @cached_property
+    def is_moving(self) -> np.ndarray:
+        """By 1 + the instance."""
+        moving = np.zeros(len(self.meshes) + 1, bool)
+        moving[self.moving + 1] = True
+        return moving
+
+
+def upward_hits(geometry: Geometry, mesh: int, instance: int) -> tuple[int, int]:
+    """The range of hits on the top of a box or a plane. A mesh's clusters are ordered by their facing."""
+    clusters = np.flatnonzero(geometry.bounds[geometry.starts[mesh] : geometry.starts[mesh + 1], 6] > 0.5)
+    base = (instance + 1) << TRIANGLE_BITS
+    return base + int(clusters[0]) * CLUSTER, base + int(clusters[-1] + 1) * CLUSTER
 
 
 class Camera(NamedTuple):
@@ -86,16 +95,21 @@ class Camera(NamedTuple):
 
     def to_pixels(self) -> np.ndarray:
         """(3, 3), from an offset in the world to (x * depth, y * depth, depth)."""
-        fx, fy, cx, cy = self.lens
-        return np.array([[fx, 0, -cx], [0, -fy, -cy], [0, 0, -1]]) @ self.rotation.T
+        return _matrices(*self.lens)[0] @ self.rotation.T
 
     def rays(self) -> np.ndarray:
         """(3, 3), from (x, y, 1) to the offset in the world whose depth is the focal length in x."""
-        fx, fy, cx, cy = self.lens
-        return self.rotation @ np.array([[1, 0, -cx], [0, -fx / fy, fx / fy * cy], [0, 0, -fx]])
+        return self.rotation @ _matrices(*self.lens)[1]
 
     def mirrored(self, origin: np.ndarray, normal: np.ndarray, width: int) -> "Camera":
         """Its mirror image in a plane. To stay right-handed, it takes images with left and right swapped."""
         flip, (fx, fy, cx, cy) = np.eye(3) - 2 * np.outer(normal, normal), self.lens
         position, rotation = origin + flip @ (self.position - origin), flip @ self.rotation * (-1, 1, 1)
         return Camera(position, rotation, (fx, fy, width - cx, cy), self.near, self.far)
+
+
+@lru_cache(maxsize=64)
+def _matrices(fx: float, fy: float, cx: float, cy: float) -> tuple[np.ndarray, np.ndarray]:
+    """Those of `to_pixels` and `rays`, in the camera's frame."""
+    to_pixels = np.array([[fx, 0, -cx], [0, -fy, -cy], [0, 0, -1]])
+    return to_pixels, np.array([[1, 0, -cx], [0, -fx / fy, fx / fy * cy], [0, 0, -fx]])

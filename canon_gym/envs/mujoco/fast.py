@@ -39,12 +39,13 @@ class FastBackend:
         self, cameras: Sequence[int], shape: tuple[int, int], colour: bool, centres: bool, layer: Layer
     ) -> list[Frame]:
         model, data, poses = self._source.model, self._source.data, self._update(layer)
+        near, far = clip_planes(model)
 
         def shoot(index: int) -> Frame:
             if versions.is_orthographic(model, index):
                 refuse(f"the orthographic camera {model.camera(index).name!r}")
             rotation = data.cam_xmat[index].reshape(3, 3)
-            camera = Camera(data.cam_xpos[index], rotation, lens(model, index, shape), *clip_planes(model))
+            camera = Camera(data.cam_xpos[index], rotation, lens(model, index, shape), near, far)
             key = (index, shape, colour, centres)
             if key not in self._renderers:
                 self._renderers[key] = Renderer(shape, colour, centres, self._source.assets.vis.quality.offsamples > 0)

@@ -49,8 +49,12 @@ def back_end() -> str:
     )
 
 
-def _has_global_llvm() -> bool:
-    return sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate")
+def load_triton_first() -> None:
+    """Call it before anything loads OpenGL. Mesa makes its LLVM global, and Triton, which any torch optimizer imports,
+    crashes if it is loaded after that. Where Mesa is here already, as after importing robosuite 1.4, it is too late."""
+    too_late = sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate")
+    if not too_late and importlib.util.find_spec("triton"):
+        importlib.import_module("triton")
 
 
 @cache
@@ -60,10 +64,7 @@ def _thread() -> tuple[ThreadPoolExecutor, int]:
         context.make_current()
         atexit.register(context.free)
 
-    # Mesa makes its LLVM global, and Triton, which any torch optimizer imports, crashes if it is loaded after that.
-    # Where Mesa is here already, as after importing robosuite 1.4, it is too late.
-    if importlib.util.find_spec("triton") and not _has_global_llvm():
-        importlib.import_module("triton")
+    load_triton_first()
     executor = ThreadPoolExecutor(1, "canon-gym-gl")
     executor.submit(start, back_end()).result()
     return executor, os.getpid()

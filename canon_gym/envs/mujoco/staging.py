@@ -14,10 +14,10 @@ from canon_gym.envs.mujoco.elements import Elements
 from canon_gym.envs.mujoco.materials import element_materials, override, prop_materials
 from canon_gym.ood_variants.appearance import Texture
 from canon_gym.ood_variants.props import Prop
-from canon_gym.rendering.geometry import CLUSTER
+from canon_gym.rendering.geometry import CLUSTER, Geometry
 from canon_gym.rendering.haze import Haze
 from canon_gym.rendering.shadows import ShadowMap
-from canon_gym.rendering.stage import Mirror, Stage
+from canon_gym.rendering.stage import Mirror, Stage, upward_hits
 from canon_gym.rendering.textures import Textures, extended
 from canon_gym.rendering.triangles import MAX_INSTANCES, TRIANGLE_BITS
 
@@ -122,7 +122,7 @@ def staged(source: Source, elements: Elements, layer: Layer, shadows: bool) -> S
             settings.shadowscale,
             versions.ALL_FACES_CAST_SHADOWS,
         ),
-        mirrors=_mirrors(model, elements, owners, opaque),
+        mirrors=_mirrors(model, elements, geometry, pieces, np.flatnonzero(opaque[: len(owners)])),
         sky=int(skies[0]) if len(skies) else -1,
         haze=Haze(int(horizons[0]), settings.haze, (red, green, blue)) if len(skies) and len(horizons) else None,
     )
@@ -147,14 +147,20 @@ def _pieces(elements: Elements, element: int, meshes: list[int], flat: list[int]
     return [_Piece(element, _PRIMITIVES[kind], size)]
 
 
-def _mirrors(model: mujoco.MjModel, elements: Elements, owners: np.ndarray, opaque: np.ndarray) -> tuple[Mirror, ...]:
-    kinds, reflectance = elements.kind[owners], assets.of_material(elements.material[owners], model.mat_reflectance, 0)
-    is_box = kinds == Kind.mjGEOM_BOX
-    faint = ~is_box & (reflectance <= FAINT_REFLECTION) & ~elements.moving[owners]
-    chosen = (is_box | (kinds == Kind.mjGEOM_PLANE)) & (reflectance > 0) & opaque[: len(owners)]
-    return tuple(
-        Mirror(i, float(reflectance[i]), bool(is_box[i]), bool(faint[i])) for i in np.flatnonzero(chosen).tolist()
-    )
+def _mirrors(
+    model: mujoco.MjModel, elements: Elements, geometry: Geometry, pieces: list[_Piece], opaque: np.ndarray
+) -> tuple[Mirror, ...]:
+    """The planes that reflect, up to the first box that does."""
+    mirrors, reflectances = [], assets.of_material(elements.material, model.mat_reflectance, 0).tolist()
+    for instance in opaque.tolist():
+        owner, mesh = pieces[instance][:2]
+        if reflectances[owner] > 0 and elements.kind[owner] in (Kind.mjGEOM_PLANE, Kind.mjGEOM_BOX):
+            is_box = mesh == assets.BOX
+            faint = not is_box and reflectances[owner] <= FAINT_REFLECTION and not elements.moving[owner]
+            mirrors.append(Mirror(instance, upward_hits(geometry, mesh, instance), reflectances[owner], is_box, faint))
+            if is_box:
+                break
+    return tuple(mirrors)
 
 
 @lru_cache(maxsize=8)

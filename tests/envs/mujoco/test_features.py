@@ -5,11 +5,12 @@ import copy
 import mujoco
 import numpy as np
 import pytest
-from fidelity import compare, measure, stock_pairs
+from fidelity import FAMILIES, compare, measure, stock_pairs
 from scenes import CAMERAS, FEATURES, PARTS, mjcf, scenes_of
 
 from canon_gym.envs.mujoco import assets, versions
 from canon_gym.envs.mujoco.scene import MUJOCO_GROUPS, MujocoScene
+from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.errors import InputError
 from canon_gym.frames import Label
 from canon_gym.ood_variants import CameraPose, FieldOfView, LightDirection, LightStrength, apply_shifts
@@ -37,6 +38,12 @@ def assert_faithful(found, rgb=2):
     assert found["mean rgb difference"] <= rgb
 
 
+def skip_without(*names):
+    with contained_robosuite() as robosuite:
+        if missing := set(names) - set(robosuite.ALL_ENVIRONMENTS):
+            pytest.skip(f"this robosuite has no {missing}")
+
+
 @pytest.mark.parametrize("feature", FEATURES)
 def test_fast_matches_native(feature):
     model, data, *scenes = scenes_of(mjcf(**FEATURES[feature]))
@@ -54,12 +61,15 @@ def test_fast_matches_native(feature):
 
 @pytest.mark.parametrize("name", ["PickPlaceCan", "TwoArmTransport"])
 def test_robosuites_glass_matches_native(name):
+    skip_without(name)
     assert_faithful(compare(stock_pairs(name, 84, frames=3)))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["hinged", "tables", "bins", "two-arms", "transport", "mjcf"])
 def test_a_family_matches_native(family):
+    if FAMILIES[family][0] is stock_pairs:
+        skip_without(*FAMILIES[family][1])
     assert_faithful(measure(family, 84, frames=200))
 
 
@@ -220,3 +230,12 @@ def test_an_orthographic_cameras_depth_is_in_metres_and_it_has_no_intrinsics():
     assert depth[10, 10] == pytest.approx(np.hypot(0.5, 0.175) - 0.1, abs=1e-3)
     with pytest.raises(InputError, match="orthographic"):
         frame("native", ["intrinsics"], camera=ORTHOGRAPHIC)
+
+
+@pytest.mark.parametrize("bodies", ["", '<geom size=".5"/>', '<site size=".5"/>'])
+def test_a_model_needs_no_assets_and_no_shapes(bodies):
+    xml = f'<mujoco><statistic extent="2"/><worldbody><camera name="eye" pos="0 0 2"/>{bodies}</worldbody></mujoco>'
+    fast, native = (scene.capture(["eye"], SHAPE, EVERYTHING) for scene in scenes_of(xml)[2:])
+    assert fast["image"].any() == bool(bodies)
+    assert difference(fast, native) < 0.4
+    assert np.median(fast["depth"] / native["depth"]) == pytest.approx(1, abs=1e-3)

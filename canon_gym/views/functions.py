@@ -79,7 +79,7 @@ def target_depth(labels: Array, depth: Array) -> Array:
 
 
 def _further_roles(labels: Array) -> bool:
-    return bool(array_namespace(labels).any(labels > int(Label.TARGET)))
+    return bool((labels > int(Label.TARGET)).any())
 
 
 def _relief(labels: Array, depth: Array, further_roles: bool) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import canon_gym
+from canon_gym.config import CHANNELS
 from canon_gym.errors import InputError
 from canon_gym.evaluation.export import cells_csv
 from canon_gym.evaluation.plan import Plan, Request
@@ -14,6 +15,7 @@ from canon_gym.frames import Label
 from canon_gym.ood_variants import FACTORS, GOAL_FACTORS, GoalColour, GoalTexture, Recolor, TargetTexture
 from canon_gym.ood_variants.appearance import SURFACES
 from canon_gym.policies.policy import Policy
+from tests.envs.maniskill import stock as maniskill
 from tests.envs.robosuite import stock
 from tests.support import DEVELOPMENT_SEED
 
@@ -36,6 +38,17 @@ def test_each_shift_paints_its_own_role_and_none_paints_other(make, renderer):
         assert changed(shift) == [0, 1, 0], shift
     assert changed(Recolor("target", "blue")) == changed(TargetTexture(1)) == [1, 0, 0]
     assert changed(*(Recolor(surface, "blue") for surface in SURFACES)) == [1, 1, 0]
+
+
+def test_maniskill_paints_a_goal_and_gives_every_channel(make):
+    maniskill.register("PushCube", goal="goal_region", lazy=True, cameras="base_camera", horizon=50)
+    env = make("MyPushCube-ID", view="rgb", channels=CHANNELS, masks="sim", depth="sim")
+    plain = env.reset(seed=DEVELOPMENT_SEED)[0]
+    assert plain in env.observation_space
+    for shift in (GoalColour(1, "blue"), GoalTexture(1)):
+        image = env.reset(seed=DEVELOPMENT_SEED, options={"shifts": shift})[0]["base_camera_image"]
+        differs = (image != plain["base_camera_image"]).any(axis=-1)
+        assert [np.median(differs[plain["base_camera_labels"] == label]) for label in (0, 3, 4)] == [0, 0, 1]
 
 
 @dataclass(frozen=True)

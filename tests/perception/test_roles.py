@@ -8,8 +8,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from canon_gym import Canonicalizer
+from canon_gym.adaptation.distill import distill
 from canon_gym.datasets.collect import collect
 from canon_gym.datasets.convert import convert
 from canon_gym.datasets.robomimic import Dataset
@@ -21,11 +23,12 @@ from canon_gym.files import BUNDLED
 from canon_gym.frames import ROLES, Label
 from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.loop import TrainingConfig
+from canon_gym.learning.runtime import seeded
 from canon_gym.perception.examples import gather
 from canon_gym.perception.losses import outline_loss
 from canon_gym.perception.network import UNet, labels_from, masks_of
 from canon_gym.perception.train import train_segmenter
-from canon_gym.policies.examples import Demonstrations
+from canon_gym.policies.examples import Demonstrations, _recoloured
 from tests.envs.robosuite import stock
 from tests.support import DEVELOPMENT_SEED, recorded_by_1_4
 
@@ -79,6 +82,29 @@ def test_a_segmenter_learns_a_goal_from_random_actions_and_refuses_other_roles(t
         Canonicalizer(masks=tmp_path / "s", task=t, cameras="agentview").perceive(frame) for t in ("MyStack", "Alone")
     ]
     assert [each["labels"].max() for each in seen] == [Label.GOAL, Label.TARGET]
+
+
+def test_a_student_predicts_the_roles_that_its_teacher_showed(tmp_path):
+    def teacher(images):
+        return 3 * (images[..., 0] > 128) + 5 * (images[..., 1] > 128)
+
+    image = np.zeros((32, 32, 3), np.uint8)
+    image[4:12, 4:12, 0] = image[20:28, 10:30, 1] = 255
+    Image.fromarray(image).save(tmp_path / "0.png")
+    distill(tmp_path / "0.png", tmp_path / "s", teacher, resolution=32, budget=TrainingConfig(60, 4, 6e-3))
+    assert Checkpoint.open(tmp_path / "s", "segmenter")["labels"][3:] == ["target", "other"]
+    seen = Canonicalizer(masks=tmp_path / "s").perceive({"image": image[None, None]})["labels"][0, 0]
+    assert (seen[8, 8], seen[24, 20]) == (Label.TARGET, Label.OTHER)
+
+
+def test_recolouring_repaints_each_role_apart():
+    labels = torch.tensor([0, 2, 3, 4, 5], dtype=torch.uint8).repeat_interleave(8).expand(200, 1, 1, 8, 40)
+    with seeded(0):
+        images = _recoloured(torch.full((*labels.shape, 3), 128, dtype=torch.uint8), labels, ROLES)
+    changed = (images[:, 0, 0, 4, 4::8] != 128).any(dim=-1)
+    for role in (3, 4):
+        assert 0.3 < changed[:, role].float().mean() < 0.9
+        assert (changed[:, role] != changed[:, 2]).float().mean() > 0.15
 
 
 def test_training_and_scoring_follow_stored_demonstrations(tmp_path):

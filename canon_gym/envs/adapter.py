@@ -1,4 +1,4 @@
-"""What the adapters of robosuite and ManiSkill share: the env judges success, and the seed decides its randomness."""
+"""What the adapters share: the env judges success, and the seed decides its randomness."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence

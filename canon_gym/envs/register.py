@@ -64,7 +64,8 @@ def _completed(task: Task) -> Task:
 
 
 def _named(task: Task) -> Iterator[tuple[str, tuple[str, ...]]]:
-    return ((role, names) for role in ("target", "table", "goal", "others", "twins") if (names := getattr(task, role)))
+    roles = ("target", "table", "goal", "others", "twins", "robot", "gripper")
+    return ((role, names) for role in roles if (names := getattr(task, role)))
 
 
 @contextmanager

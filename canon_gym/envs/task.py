@@ -40,13 +40,22 @@ class Adapter(NamedTuple):
 
 
 _FUNCTIONS = ("expert", "initial_state", "episode_target", "stage", "progress", "state", "layout", "check_stored")
-OPTIONAL = (*_FUNCTIONS, "goal", "others", "twins", "initial_states", "controller", "env_args")
+_PLAIN_MUJOCO = ("robot", "gripper", "success")
+"""What the other simulators know of themselves."""
+OPTIONAL = (*_FUNCTIONS, "goal", "others", "twins", "initial_states", "controller", "env_args", *_PLAIN_MUJOCO)
 ADAPTERS = {
     "robosuite": Adapter(
         "canon_gym.envs.robosuite.adapter:RobosuiteAdapter",
         ("fast", "native"),
         ("robosuite", "mujoco", "numba"),
-        OPTIONAL,
+        tuple(name for name in OPTIONAL if name not in _PLAIN_MUJOCO),
+        threads=True,
+    ),
+    "mujoco": Adapter(
+        "canon_gym.envs.gymnasium_mujoco.adapter:MujocoAdapter",
+        ("fast", "native"),
+        ("mujoco", "numba"),
+        (*_PLAIN_MUJOCO, "expert", "stage", "progress", "state", "layout", "goal", "others"),
         threads=True,
     ),
     "maniskill": Adapter(
@@ -93,6 +102,10 @@ class Task:
     others: Any = ()
     twins: Any = ()
     """Background in the labels, but painted with the target, so that no shift tells them from it."""
+    robot: Any = ()
+    """The topmost body of each arm, in a plain MuJoCo env."""
+    gripper: Any = ()
+    """The topmost body of each gripper there; by default, where an arm forks into fingers."""
 
     target_text: str = ""
     """What to call the target, for a model that finds things by name. Likewise the next two."""
@@ -107,6 +120,8 @@ class Task:
     horizon: Any = None
     controller: Mapping[str, Any] | None = None
 
+    success: Function | None = None
+    """`success(env.unwrapped)` says whether the task is done, for a plain MuJoCo env whose `info` does not."""
     expert: Function | None = None
     """`expert(env)` is an action for the controller that `make` builds."""
     initial_state: Function | None = None
@@ -159,10 +174,10 @@ class Task:
         one_of("simulator", self.simulator, ADAPTERS)
         if not _is_function(self.make):
             raise InputError(f"make must be a function that builds the env, such as `lambda: ...`; not {self.make!r}.")
-        for name in _FUNCTIONS:
+        for name in (*_FUNCTIONS, "success"):
             if (value := getattr(self, name)) is not None and not _is_function(value):
                 raise InputError(f'{name} must be a function of the env, or "module:function"; not {value!r}.')
-        for name in ("target", "table", "goal", "others", "twins", "unsupported", "packages"):
+        for name in ("target", "table", "goal", "others", "twins", "robot", "gripper", "packages", "unsupported"):
             self._set(name, () if getattr(self, name) is None else names(name, getattr(self, name)))
         if not self.target:
             raise InputError("target must be a name, or a list of different names; not an empty list.")
@@ -170,6 +185,8 @@ class Task:
             value = getattr(self, name)
             if name not in self.adapter.takes and value is not None and not (isinstance(value, tuple) and not value):
                 raise InputError(f"A task on {self.simulator} takes no {name}. Leave it out.")
+        if "robot" in self.adapter.takes and not self.robot:
+            raise InputError('A plain MuJoCo env needs robot=, the name of the robot\'s topmost body, such as "base".')
         if TARGET_MARK in self.instruction and self.episode_target is None:
             raise InputError(f"The instruction has {TARGET_MARK}. Give an episode_target, or write the words out.")
         if self.horizon is not None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-_TETRAHEDRON = {"vertex": "0 0 0 1 0 0 0 1 0 0 0 1", "face": "0 2 1 0 1 3 0 3 2 1 2 3"}
+TETRAHEDRON = {"vertex": "0 0 0 1 0 0 0 1 0 0 0 1", "face": "0 2 1 0 1 3 0 3 2 1 2 3"}
 _GEOM_ARRAYS = ("geom_pos", "geom_quat", "geom_size", "geom_aabb", "geom_rbound", "geom_sameframe")
 """What MuJoCo derives from a geom's mesh."""
 _KEPT = 4
@@ -42,7 +42,7 @@ class LightModel:
         for element in root.iterfind("asset/*"):
             kept = {key: value for key, value in element.attrib.items() if key in ("name", "type")}
             if element.tag == "mesh" and element.get("name") in assets.replaced:
-                element.attrib = kept | _TETRAHEDRON
+                element.attrib = kept | TETRAHEDRON
             elif element.tag == "texture" and (element.get("name") or element.get("type") == "skybox"):
                 element.attrib = kept | {"builtin": "flat", "width": "1", "height": "1"}
         self.xml = ET.tostring(root, encoding="unicode")

@@ -1,4 +1,4 @@
-"""Where a robosuite scene has room for distractors."""
+"""Where a MuJoCo scene has room for distractors."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,31 +10,40 @@ from scipy.spatial.transform import Rotation
 from canon_gym.frames import TABLE, Label, is_robot, is_target
 from canon_gym.ood_variants.props import Tabletop, cover
 
+_SIGHT_BALLS = 40
 _SWING_STEP = 0.2
 """Radians between the poses that stand for a hinge's travel."""
 
 
 class Landmarks(NamedTuple):
     camera: str = "agentview"
-    fingertips: str = "gripper0_right_grip_site"
+    fingertips: str | Sequence[int] = "gripper0_right_grip_site"
+    """A site, or the geoms around that point."""
     objects: Sequence[int] = ()
     """The geoms of the task's other objects. They are background in the labels, but no shift paints them."""
+    targets: Sequence[int] = ()
+    """The sites that have the target's role. Likewise the next."""
+    goals: Sequence[int] = ()
+    flat: Sequence[int] = ()
+    """The table's meshes that may be taken for boxes."""
 
 
 LANDMARKS = Landmarks()
 
 
-def top(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def top(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, flat: Sequence[int] = ()) -> tuple[np.ndarray, np.ndarray] | None:
     """The centre and half sides of the table's widest piece, if that is a box or a plane along the world's axes."""
     geoms = np.flatnonzero(parts == TABLE)
+    if not len(geoms):
+        return None
     turns = np.abs(data.geom_xmat[geoms].reshape(-1, 3, 3))
     plane = model.geom_type[geoms] == mujoco.mjtGeom.mjGEOM_PLANE
     sizes = np.where(plane[:, None], model.geom_size[geoms] * (1, 1, 0), model.geom_aabb[geoms, 3:])
     halves = np.einsum("gij,gj->gi", turns, sizes)
     widest = halves[:, :2].prod(axis=1).argmax()
-    flat = plane[widest] or model.geom_type[geoms[widest]] == mujoco.mjtGeom.mjGEOM_BOX
+    box = model.geom_type[geoms[widest]] == mujoco.mjtGeom.mjGEOM_BOX or geoms[widest] in flat
     square = np.allclose(turns[widest], turns[widest].round(), atol=1e-3)
-    return (data.geom_xpos[geoms[widest]], halves[widest]) if flat and square else None
+    return (data.geom_xpos[geoms[widest]], halves[widest]) if (box or plane[widest]) and square else None
 
 
 def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, landmarks: Landmarks) -> Tabletop:
@@ -43,15 +52,22 @@ def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, landm
     def balls(geoms: np.ndarray) -> np.ndarray:
         poses = np.concatenate([data.geom_xmat.reshape(-1, 3, 3), data.geom_xpos[..., None]], axis=2)
         boxes = model.geom_aabb.reshape(-1, 2, 3)
-        return np.concatenate([cover(boxes[geom, 0], boxes[geom, 1], poses[geom]) for geom in np.flatnonzero(geoms)])
+        covers = [cover(boxes[geom, 0], boxes[geom, 1], poses[geom]) for geom in np.flatnonzero(geoms)]
+        return np.concatenate([np.empty((0, 4)), *covers])
 
-    travel = [target := balls(is_target(parts))]
+    def markers(sites: Sequence[int]) -> np.ndarray:
+        return np.column_stack([data.site_xpos[list(sites)], model.site_size[list(sites)].max(axis=1)])
+
+    travel = [target := np.concatenate([balls(is_target(parts)), markers(landmarks.targets)])]
     for joint in np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE):
         if (moved := is_target(parts) & (model.body_weldid[model.geom_bodyid] == model.jnt_bodyid[joint])).any():
             travel += _swing(model, data, joint, balls(moved))
-    found, camera = top(model, data, parts), data.camera(landmarks.camera)
+    found, camera = top(model, data, parts, landmarks.flat), data.camera(landmarks.camera)
     assert found is not None  # Or else the task lacks distractors.
     centre, half = found
+    # A distractor must not hide a goal's marker from the camera.
+    travel += [np.linspace(goal, [*camera.xpos, 0], _SIGHT_BALLS) for goal in markers(landmarks.goals)]
+    tips = landmarks.fingertips
     solid = is_robot(parts) & (model.geom_contype + model.geom_conaffinity > 0)
     solid |= (parts == TABLE) & (data.geom_xpos[:, 2] > centre[2] + half[2])  # Such as a bin's walls.
     solid |= (parts == Label.GOAL) | (parts == Label.OTHER)
@@ -64,7 +80,7 @@ def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, landm
         robot=balls(solid),
         target=target,
         travel=np.concatenate(travel),
-        fingertips=data.site(landmarks.fingertips).xpos.copy(),
+        fingertips=data.site(tips).xpos.copy() if isinstance(tips, str) else data.geom_xpos[list(tips)].mean(axis=0),
     )
 
 

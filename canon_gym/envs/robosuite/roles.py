@@ -8,6 +8,7 @@ import numpy as np
 
 from canon_gym.envs.adapter import matching
 from canon_gym.envs.mujoco import assets
+from canon_gym.envs.mujoco.roles import bodies_holding, geoms_under, label_objects
 from canon_gym.envs.mujoco.scene import VISIBLE_GROUPS
 from canon_gym.envs.robosuite.arms import arms_of
 from canon_gym.envs.task import Task
@@ -28,14 +29,6 @@ class Roles(NamedTuple):
     """Of the task's objects that have no role. They are background in the labels, but no shift paints them."""
 
 
-def geoms_under(model: mujoco.MjModel, root: str) -> np.ndarray:
-    """For each geom, whether it belongs to this body or to one below it."""
-    first = last = model.body(root).id
-    while last + 1 < model.nbody and model.body_parentid[last + 1] >= first:  # Bodies are numbered depth first.
-        last += 1
-    return (first <= model.geom_bodyid) & (model.geom_bodyid <= last)
-
-
 def find_roles(env: Any, task: Task) -> Roles:
     model = env.sim.model._model
     parts, robots = _robot_parts(env)
@@ -50,15 +43,7 @@ def find_roles(env: Any, task: Task) -> Roles:
             found[geoms_under(model, bodies[name]) if name in bodies else geoms[name]] = True
         return found
 
-    # Where two names overlap, the later role wins.
-    labels = {"table": TABLE, "others": Label.OTHER, "goal": Label.GOAL, "target": Label.TARGET}
-    for role, label in labels.items():
-        parts[named(role)] = label
-    for role, label in labels.items():
-        if getattr(task, role) and not (visible & (parts == label)).any():
-            raise InputError(
-                f"The {role} {list(getattr(task, role))} is all within the target or another role's objects."
-            )
+    label_objects(parts, task, named, visible)
     moving = model.body_weldid[model.geom_bodyid] != 0
     loose = reduce(np.logical_or, (geoms_under(model, body) for body in objects.values()), moving)
     twins = named("twins") & (parts == Label.BACKGROUND)
@@ -86,11 +71,8 @@ def _robot_parts(env: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _nameable_bodies(model: mujoco.MjModel, objects: dict[str, str], candidates: np.ndarray) -> dict[str, str]:
     """The root body of each object and body that holds any of the geoms `candidates`, and no robot."""
-    holds = np.zeros(model.nbody, bool)
-    holds[model.geom_bodyid[candidates]] = True
-    for body in range(model.nbody - 1, 0, -1):
-        holds[model.body_parentid[body]] |= holds[body]
-    bodies = {name: name for body in np.flatnonzero(holds)[1:] if (name := model.body(body).name)}
+    holders = bodies_holding(model, model.geom_bodyid[candidates])
+    bodies = {name: name for body in holders if (name := model.body(body).name)}
     found = {name: root for name, root in objects.items() if root in bodies}
     # An object that is attached to a robot is in no list, but its root body is named like any other's.
     found |= {

@@ -1,0 +1,1 @@
+"""Any Gymnasium env that has a MuJoCo model."""

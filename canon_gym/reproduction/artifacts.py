@@ -21,6 +21,7 @@ from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.policies.examples import RECOLOURED
 from canon_gym.policies.train import PRESETS, train_policy
 from canon_gym.progress import announce
+from canon_gym.reproduction.catalogue import RECIPES
 from canon_gym.reproduction.experiment import Experiment, Method
 
 _SETTINGS = "settings.json"
@@ -55,7 +56,7 @@ class ArtifactCache:
         write_text(folder / _SETTINGS, json.dumps(asdict(choices), indent=1) + "\n")
 
     def _recipe(self, task: Task) -> Recipe:
-        recipe = recipe_of(task)
+        recipe = RECIPES.get(task.segmenter_home) or recipe_of(task)
         if self.choices.quick:
             return replace(recipe, frames=2, segmenter=_QUICK, demonstrations=1)
         return replace(recipe, demonstrations=self.choices.demonstrations or recipe.demonstrations)
@@ -73,11 +74,11 @@ class ArtifactCache:
         return path
 
     def _perception(self, task: Task) -> dict[str, str]:
-        """A scene without a bundled segmenter gets one of its own."""
+        """A scene without a bundled segmenter gets one trained, which its family shares."""
         chosen = {"masks": self.choices.masks, "depth": self.choices.depth}
         if "learned" not in chosen.values() or (BUNDLED / task.segmenter_home / "segmenter").exists():
             return chosen
-        if self._lacks(path := self.folder / task.scene / "segmenter"):
+        if self._lacks(path := self.folder / task.segmenter_home / "segmenter"):
             self._recipe(task).train_segmenter(task, path, self.device)
         return {key: str(path) if value == "learned" else value for key, value in chosen.items()}
 

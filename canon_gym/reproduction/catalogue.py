@@ -2,9 +2,17 @@
 
 from dataclasses import replace
 
+from canon_gym.bundle import Recipe
+from canon_gym.envs.tasks import BENCHMARKS
 from canon_gym.learning.loop import TrainingConfig
 from canon_gym.ood_variants import BackgroundTexture, Distractors, RobotColour, TableTexture
 from canon_gym.reproduction.experiment import Experiment, MaskExperiment, Method, Segmenter
+from canon_gym.tasks.metaworld.specs import MT10_FAMILY
+
+RECIPES = {
+    MT10_FAMILY: Recipe(18_000, 0.25, TrainingConfig(8000, 32, 5e-3), 50, "lift", TrainingConfig(3000, 32, 5e-3))
+}
+"""For scenes that have no bundled weights, by `Task.segmenter_home`."""
 
 RGB = Method("rgb", "rgb")
 AUGMENTED = Method("rgb, augmented", "rgb", recolour=True, without=("patched",))
@@ -85,7 +93,7 @@ _CHOSEN = {
     "agentview": {"arm": {"box": [26, 0, 63, 22]}, "gripper": {"box": [26, 16, 61, 36]}, "target": _CHOICE},
     "armview": {"arm": {"box": [9, 0, 54, 36]}, "gripper": {"box": [31, 21, 57, 40]}, "target": _CHOICE},
 }
-"""The hand always starts in these boxes."""
+"""The end effector always starts in these boxes."""
 
 TABLES: dict[str, Experiment | MaskExperiment] = {
     "I": Experiment(
@@ -179,5 +187,6 @@ TABLES: dict[str, Experiment | MaskExperiment] = {
     "robomimic": Experiment(
         "robomimic's Can and Square, and Stack", ("CanonCan", "CanonSquare", "CanonStack"), (RGB, L0, BLIND)
     ),
+    "mt10": Experiment("Meta-World's MT10", BENCHMARKS["CanonMetaWorld/mt10"], (RGB, L0), mean=True),
     "headline": Experiment("Both colours at once, on Lift", ("CanonLift",), (RGB, AUGMENTED, L0, L1, BLIND)),
 }  # fmt: skip

@@ -1,5 +1,6 @@
 """A table's summary as plain cells, beside the paper's figures."""
 
+from pathlib import Path
 from typing import Any
 
 from canon_gym.evaluation.tables import MISSING, ORACLE_NOTE, Table, marked
@@ -58,7 +59,11 @@ def _training(experiment: Experiment, rows: list[dict[str, Any]]) -> str:
         "{demonstrations} demonstrations and {steps} steps of {batch_size}".format(**row["training"]) for row in rows
     )
     named = {method.label for method in experiment.methods if "masks" in method.scoring}
-    masks = dict.fromkeys(row["masks"] for row in rows if row["masks"] and row["method"] not in named)
+    # A segmenter that was trained for the table is known by its folder.
+    sources = (row["masks"] for row in rows if row["masks"] and row["method"] not in named)
+    masks = dict.fromkeys(
+        "/".join(Path(source).parts[-2:]) if Path(source).is_absolute() else source for source in sources
+    )
     return (
         f"{seeds} training seed{'s' * (seeds > 1)} of the preset {rows[0]['training']['preset']}, on "
         f"{' or '.join(recipes)}." + f" Masks that a row does not name: {', '.join(masks)}." * bool(masks)

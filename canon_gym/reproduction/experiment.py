@@ -18,14 +18,14 @@ class Method:
     without: tuple[str, ...] = ()
     """Settings of the scene's recipe that it does not take."""
     scoring: Mapping[str, Any] = field(default_factory=dict)
-    """`masks`, `depth` or `prompts` to play with, in place of those that it was trained with."""
+    """`masks`, `depth` or `prompts` to evaluate with, in place of those that it was trained with."""
     episodes: int | None = None
     """At most, for perception that is slow."""
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """Policies learn from the ID demonstrations of each scene's first task, and play `tasks`."""
+    """Policies learn from the ID demonstrations of each scene's first task, and are evaluated on `tasks`."""
 
     title: str
     tasks: tuple[str, ...]
@@ -35,6 +35,8 @@ class Experiment:
     paper_is: str = ""
     """What those are of, if not of the same tasks and models."""
     seeds: int = 1
+    mean: bool = False
+    """Whether the table ends with the mean over its tasks."""
     preset: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     budget: TrainingConfig | None = None

@@ -29,6 +29,7 @@ from canon_gym.reproduction.experiment import Experiment, MaskExperiment, Method
 
 FORMAT = 1
 EPISODES = 50
+MEAN = "mean over tasks"
 _QUICK_STEPS = 3
 
 
@@ -61,17 +62,18 @@ def reproduce(
         return _make_table(table, ArtifactCache(root, chosen, device), seeds, episodes)
 
 
-def _make_table(table: str, shop: ArtifactCache, seeds: int, episodes: int) -> dict[str, Any]:
-    experiment, chosen = TABLES[table], shop.choices
-    folder = shop.folder / "tables" / table
+def _make_table(table: str, cache: ArtifactCache, seeds: int, episodes: int) -> dict[str, Any]:
+    experiment, chosen = TABLES[table], cache.choices
+    folder = cache.folder / "tables" / table
     scenes: dict[str, list[str]] = {}
     for name in experiment.tasks:
         scenes.setdefault(lookup(name)[0].scene, []).append(name)
-    groups = list(scenes.values())[: 1 if chosen.quick else None]
+    fewest = 2 if isinstance(experiment, Experiment) and experiment.mean else 1
+    groups = list(scenes.values())[: fewest if chosen.quick else None]
     if isinstance(experiment, MaskExperiment):
-        rows = _mask_rows(experiment, groups[0][: 1 if chosen.quick else None], shop, folder, episodes)
+        rows = _mask_rows(experiment, groups[0][: 1 if chosen.quick else None], cache, folder, episodes)
     else:
-        rows = _success_rows(experiment, groups, shop, folder, seeds, episodes)
+        rows = _success_rows(experiment, groups, cache, folder, seeds, episodes)
     summary = {"format": FORMAT, "table": table, "choices": asdict(chosen), "rows": rows}
     write_text(folder / "table.json", json.dumps(summary, indent=1) + "\n")
     write_text(folder / "table.md", export.markdown([as_table(summary)]))
@@ -79,7 +81,7 @@ def _make_table(table: str, shop: ArtifactCache, seeds: int, episodes: int) -> d
 
 
 def _success_rows(
-    experiment: Experiment, groups: list[list[str]], shop: ArtifactCache, folder: Path, seeds: int, episodes: int
+    experiment: Experiment, groups: list[list[str]], cache: ArtifactCache, folder: Path, seeds: int, episodes: int
 ) -> list[dict[str, Any]]:
     """A run for each scene and training seed, so that more seeds can be added; slow perception has its own."""
 
@@ -95,16 +97,16 @@ def _success_rows(
             for most in dict.fromkeys(method.episodes for method in experiment.methods):
                 policies = {}
                 for method in (each for each in experiment.methods if each.episodes == most):
-                    weights = shop.policy(task, experiment, method, seed)
-                    policy = policies[name(method, seed)] = load_policy(weights, task, shop.device)
+                    weights = cache.policy(task, experiment, method, seed)
+                    policy = policies[name(method, seed)] = load_policy(weights, task, cache.device)
                     # Prompts go with the masks that they are for.
                     own = {key: value for key, value in policy.inputs.items() if key != "prompts" or not method.scoring}
                     policy.inputs = {**own, **method.scoring}
                 run = folder / "runs" / f"{task.scene}-seed{seed}{'-slow' if most else ''}"
                 announce(f"Evaluating {run}")
                 scored = evaluate(
-                    names, policies, episodes=min(most or episodes, episodes), out=run, videos=0, device=shop.device,
-                    max_steps=_QUICK_STEPS if shop.choices.quick else None, **variants,
+                    names, policies, episodes=min(most or episodes, episodes), out=run, videos=0, device=cache.device,
+                    max_steps=_QUICK_STEPS if cache.choices.quick else None, **variants,
                 )  # fmt: skip
                 if errors := [each["error"] for each in scored.episodes if each["error"]]:
                     lost = scored.summary["lost"] == len(errors)
@@ -115,11 +117,32 @@ def _success_rows(
     members = {f"{m.label}, all seeds": [name(m, seed) for seed in range(seeds)] for m in experiment.methods}
     results = Results(runs, members if seeds > 1 else None)
     results.write(folder)
-    return [
+    rows = [
         _success_row(task, about, method, group, names)
         for task, about in results.summary["tasks"].items()
         for method, (group, names) in zip(experiment.methods, members.items(), strict=True)
     ]
+    if experiment.mean:
+        for method, last in zip(experiment.methods, rows[-len(experiment.methods) :], strict=True):
+            rows += [_mean_row(results.summary["overall"], name(method, seed), last) for seed in range(seeds)]
+    return rows
+
+
+def _mean_row(overall: dict[str, Any], policy: str, like: dict[str, Any]) -> dict[str, Any]:
+    """Of one training seed, since the interval is stratified by task and does not cover the spread between seeds."""
+    found = overall["policies"][policy]
+    cells = {
+        variant: {
+            "rate": cell["rate"],
+            "interval": cell["interval"],
+            "successes": [cell["successes"]],
+            "iou_target": [],
+        }
+        for variant, cell in found["cells"].items()
+    }
+    cells[OOD_MEAN] = {"rate": found["ood"]["mean"], "interval": found["ood"]["interval"]}
+    cells[OOD_MEAN] |= {"successes": [], "iou_target": []}
+    return {**like, "task": MEAN, "method": policy, "weights_sha256": [], "cells": cells}
 
 
 def _success_row(task: str, about: dict[str, Any], method: Method, group: str, names: list[str]) -> dict[str, Any]:
@@ -146,11 +169,11 @@ def _success_row(task: str, about: dict[str, Any], method: Method, group: str, n
 
 
 def _mask_rows(
-    experiment: MaskExperiment, names: list[str], shop: ArtifactCache, folder: Path, episodes: int
+    experiment: MaskExperiment, names: list[str], cache: ArtifactCache, folder: Path, episodes: int
 ) -> list[dict[str, Any]]:
     rows, task = [], lookup(names[0])[0]
     for index, method in enumerate(experiment.methods):
-        masks = str(shop.adapter(task)) if method.adapted else method.masks
+        masks = str(cache.adapter(task)) if method.adapted else method.masks
         count, cells = min(method.episodes or episodes, episodes), {}
         weights = Canonicalizer(masks=masks, prompts=method.prompts, task=task).describe()["masks_sha256"]
         now = {"masks_sha256": weights, "versions": task.versions()}
@@ -158,7 +181,7 @@ def _mask_rows(
             kept = folder / "runs" / f"{index}-{name}-{count}.json"
             if not kept.exists() or not json.loads(kept.read_bytes()).items() >= now.items():
                 announce(f"Scoring {method.label} on {name}")
-                found = score_perception(name, masks, prompts=method.prompts, episodes=count, device=shop.device)
+                found = score_perception(name, masks, prompts=method.prompts, episodes=count, device=cache.device)
                 write_text(kept, json.dumps(found, indent=1) + "\n")
             found = json.loads(kept.read_bytes())
             (pooled,) = (row for row in found["rows"] if row["camera"] == ALL)

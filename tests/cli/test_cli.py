@@ -17,7 +17,10 @@ from tests.support import ROOT, cli
 
 def test_list_names_every_id():
     shown = cli("list").stdout
-    assert all(task.env_id(variant) in shown for task in TASKS.values() for variant in task.presets)
+    alone = [task for task in TASKS.values() if "/" not in task.name]
+    assert all(task.env_id(variant) in shown for task in alone for variant in task.presets)
+    assert "CanonMetaWorld/mt50" in shown and "pick-place" not in shown
+    assert "CanonMetaWorld/pick-place" in cli("list", "CanonMetaWorld/mt10").stdout
     assert "bundled:fmp-l0" in shown
 
 

@@ -18,7 +18,7 @@ from canon_gym.reproduction.display import as_table
 from canon_gym.reproduction.run import reproduce
 from tests.support import cli
 
-NEEDS = {"II": "mani_skill", "VII-narrow": "lerobot"}
+NEEDS = {"II": "mani_skill", "VII-narrow": "lerobot", "mt10": "metaworld"}
 ON_GATED_WEIGHTS = {"VI", "VII"}
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from canon_gym.envs.robosuite.arms import arms_of
 from canon_gym.envs.tasks import add_task
+from tests.envs.gymnasium_mujoco import stock as plain
 from tests.envs.maniskill import stock as maniskill
 from tests.envs.robosuite import stock
 
@@ -30,6 +31,7 @@ def stack(env):
 
 
 REGISTERED = {
+    "MyPush": lambda: plain.register("Push"),
     "MyStack": lambda: stock.register("Stack", expert=stack, horizon=200, cameras=["agentview", "robot0_eye_in_hand"]),
     "MyPushCube": lambda: maniskill.register(
         "PushCube", {"control_mode": "pd_ee_delta_pos"}, expert=maniskill.push, goal="goal_region", image_size=48,

@@ -17,7 +17,10 @@ from canon_gym.views import VIEWS
 from tests.support import DEVELOPMENT_SEED, expert_episode, same
 from tests.tasks.registered import REGISTERED, registered
 
-SCENES = {(task.scene, task.make): task.name for task in reversed(TASKS.values())}
+SAMPLES = ("CanonMetaWorld/pick-place",)
+"""A family's tasks are rows of one table, so one stands for all. The family's own tests cover the rest."""
+COVERED = [task for task in TASKS.values() if "/" not in task.name or task.name in SAMPLES]
+SCENES = {(task.scene, task.make): task.name for task in reversed(COVERED)}
 
 
 @pytest.fixture(params=[*list(SCENES.values())[::-1], *REGISTERED])
@@ -25,8 +28,9 @@ def task(request):
     task = registered(request.param) if request.param in REGISTERED else TASKS[request.param]
     if "rlbench" in task.adapter.packages and not importlib.util.find_spec("rlbench"):
         request.getfixturevalue("fake_rlbench")
-    if not importlib.util.find_spec(task.adapter.packages[0]):
-        pytest.skip(f"{task.adapter.packages[0]} is not installed")
+    for package in (task.adapter.packages[0], *task.packages):
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
     return task
 
 
@@ -159,4 +163,4 @@ def test_it_has_an_instruction_and_policies(task):
         assert len(budgets) == 1, "baselines get the same data and budget"
         assert next(iter(budgets))[0] == "-ID"
     else:
-        assert task.adapter.exclusive or task.name in REGISTERED
+        assert task.adapter.exclusive or task.name in (*REGISTERED, *SAMPLES)

@@ -127,7 +127,9 @@ class Cameras:
     def begin(self) -> None:
         """After the env's reset."""
         if not np.array_equal(self.source.model.tex_data[::_TEXTURE_STRIDE], self._textures):
-            raise InputError(f"{self.source.env.unwrapped} edits its textures, which would not show. Use texture shifts.")
+            raise InputError(
+                f"{self.source.env.unwrapped} edits its textures, which would not show. Use texture shifts."
+            )
         self.stale = True
         self.update()
         self.scene.restore()

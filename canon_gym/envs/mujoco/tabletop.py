@@ -31,7 +31,9 @@ class Landmarks(NamedTuple):
 LANDMARKS = Landmarks()
 
 
-def top(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, flat: Sequence[int] = ()) -> tuple[np.ndarray, np.ndarray] | None:
+def top(
+    model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, flat: Sequence[int] = ()
+) -> tuple[np.ndarray, np.ndarray] | None:
     """The centre and half sides of the table's widest piece, if that is a box or a plane along the world's axes."""
     geoms = np.flatnonzero(parts == TABLE)
     if not len(geoms):

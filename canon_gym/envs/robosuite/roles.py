@@ -12,8 +12,7 @@ from canon_gym.envs.mujoco.roles import bodies_holding, geoms_under, label_objec
 from canon_gym.envs.mujoco.scene import VISIBLE_GROUPS
 from canon_gym.envs.robosuite.arms import arms_of
 from canon_gym.envs.task import Task
-from canon_gym.errors import InputError
-from canon_gym.frames import TABLE, Label
+from canon_gym.frames import Label
 
 
 class Roles(NamedTuple):

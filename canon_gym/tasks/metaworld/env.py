@@ -19,7 +19,7 @@ _PLACES = ("body_pos", "site_pos")
 
 
 class _Seeded:
-    """Comes before a Meta-World class. `reset(seed=s)` gives the scene of the library's goal-observable env of seed s."""
+    """A mixin. `reset(seed=s)` gives the scene of the library's goal-observable env of seed s."""
 
     model: mujoco.MjModel
     data: mujoco.MjData

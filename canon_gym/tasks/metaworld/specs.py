@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 from canon_gym.envs.task import Task
 
 FAMILY = "CanonMetaWorld"
+MT10_FAMILY = "metaworld-mt10"
+"""Its tasks share one segmenter."""
 _ENV = f"{__package__}.env"
+_MT10 = (
+    *("reach", "push", "pick-place", "door-open", "drawer-open", "drawer-close", "button-press-topdown"),
+    *("peg-insert-side", "window-open", "window-close"),
+)
 
 
 class _Thing(NamedTuple):
@@ -34,7 +40,8 @@ def _task(
         f"{FAMILY}/{name}", partial(_make, name, marker), simulator="mujoco", instruction=instruction,
         robot="right_arm_base_link", gripper="hand", table="tablelink", scene=f"metaworld-{name}", horizon=500,
         practice=120, cameras=("corner4", "corner", "gripperPOV"), carried=("behindGripper", "gripperPOV"),
-        packages="metaworld", expert=f"{_ENV}:expert", progress=f"{_ENV}:progress", **spec,
+        family=MT10_FAMILY if name in _MT10 else None, packages="metaworld",
+        expert=f"{_ENV}:expert", progress=f"{_ENV}:progress", **spec,
     )  # fmt: skip
 
 
@@ -112,10 +119,6 @@ TASKS = [
     _task("window-open", "slide the window open", _PANE, _MARKER, _FRAME),
 ]  # fmt: skip
 
-_MT10 = (
-    *("reach", "push", "pick-place", "door-open", "drawer-open", "drawer-close", "button-press-topdown"),
-    *("peg-insert-side", "window-open", "window-close"),
-)
 BENCHMARKS = {
     f"{FAMILY}/mt10": tuple(f"{FAMILY}/{name}" for name in _MT10),
     f"{FAMILY}/mt50": tuple(task.name for task in TASKS),

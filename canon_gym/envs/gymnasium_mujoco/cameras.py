@@ -78,7 +78,7 @@ class EnvModel:
     def default_camera(self) -> str:
         """The one that `render()` names, or else the first that is fixed to the world, or else the free one."""
         if (rendered := self.read_as_rendered()) in self.names.keys() - {FREE_ID}:
-            return self.names[rendered]  # type: ignore[index]
+            return self.names[rendered]
         return next((name for name in self.names.values() if name not in self.carried()), FREE)
 
     def carried(self) -> tuple[str, ...]:

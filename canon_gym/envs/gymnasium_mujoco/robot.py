@@ -71,7 +71,7 @@ def proprioception(data: mujoco.MjData, arms: Sequence[Arm], groups: Collection[
     states = [state_of(data, arm) for arm in arms]
     entries = {"state": np.concatenate(states)}
     for index, (arm, state) in enumerate(zip(arms, states, strict=True)):
-        own = {}
+        own: dict[str, np.ndarray] = {}
         if "robomimic" in groups:
             own |= {"eef_pos": state[:3], "eef_quat": state[3:7], "gripper_qpos": values(arm.finger_joints, "qpos")}
         if "joints" in groups:

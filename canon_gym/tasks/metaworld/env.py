@@ -1,5 +1,6 @@
 """Meta-World's envs, with a scene that a seed decides, upright cameras, and a marker at the goal."""
 
+import threading
 import warnings
 from functools import cache
 from typing import Any
@@ -16,6 +17,8 @@ MARKER_RADIUS = 0.02
 _HIGHEST_REWARD = 10
 _PLACES = ("body_pos", "site_pos")
 """What a reset writes into the model."""
+_filtering = threading.Lock()
+"""The filters of warnings belong to the process, so one thread at a time changes them."""
 
 
 class _Seeded:
@@ -85,7 +88,7 @@ def make(name: str, marker: str | None) -> Any:
 
 def expert(env: Any) -> np.ndarray:
     """Meta-World's scripted policy. It writes into its observation, and warns of actions that the env would clip."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with _filtering, warnings.catch_warnings(action="ignore", category=UserWarning):
         return env.expert.get_action(env.last_observation.copy()).clip(-1, 1)
 
 

@@ -27,6 +27,7 @@ RESULTS, PAGE = ROOT / "benchmarks" / "results.json", ROOT / "docs" / "performan
 SECTIONS = {
     "lift": ("Steps on Lift", "steps:lift"),
     "tasks": ("Steps on the other MuJoCo tasks", "steps:tasks"),
+    "registered": ("Registered robosuite envs", "registered:envs"),
     "eval": ("Whole evaluations", "evaluation:lift"),
     "maniskill": ("ManiSkill", "ycb:grasp"),
     "data": ("Datasets", "data:datasets"),

@@ -94,7 +94,11 @@ def lift(scratch, quick):
 
 
 def tasks(scratch, quick):
-    distinct = {task.make: task for task in reversed(TASKS.values()) if task.simulator == "robosuite"}
+    distinct = {
+        (task.scene, str(task.make)): task
+        for task in reversed(TASKS.values())
+        if task.simulator == "robosuite" and task.has_expert
+    }
     others = [task for task in TASKS.values() if task in distinct.values() and task.name != "CanonLift"]
     for task in others[-1:] if quick else others:
         episode = Episode(task)

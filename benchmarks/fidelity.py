@@ -80,9 +80,7 @@ def stock_pairs(name, size, frames):
     prefixes |= {disc.naming_prefix: Label.TARGET for disc in getattr(env.model.mujoco_arena, "markers", [])}
     bodies = (model.body(body).name for body in model.geom_bodyid)
     parts = np.array([next((p for start, p in prefixes.items() if body.startswith(start)), 0) for body in bodies])
-    scenes = [
-        MujocoScene(model, data, parts, each, model, env.model.get_xml, mipmaps="opengl") for each in ("fast", "native")
-    ]
+    scenes = [MujocoScene(model, data, parts, each, model, env.model.get_xml) for each in ("fast", "native")]
     cameras = ["shouldercamera0" if name == "TwoArmTransport" else "agentview", "robot0_eye_in_hand"]
     joints = [index for robot in env.robots for index in robot._ref_joint_pos_indexes]
     return scene_pairs(model, data, scenes, cameras, joints, size, frames)

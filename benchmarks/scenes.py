@@ -115,6 +115,6 @@ def scenes_of(xml, renderers=("fast", "native")):
     def parts(element, count):
         return np.array([PARTS.get(element(index).name.partition(" ")[0], 0) for index in range(count)], np.uint8)
 
-    keywords = {"site_parts": parts(model.site, model.nsite), "geom_groups": MUJOCO_GROUPS, "mipmaps": "opengl"}
+    keywords = {"site_parts": parts(model.site, model.nsite), "geom_groups": MUJOCO_GROUPS}
     geom_parts = parts(model.geom, model.ngeom)
     return model, data, *(MujocoScene(model, data, geom_parts, r, model, lambda: xml, **keywords) for r in renderers)

@@ -42,7 +42,8 @@ class Adapter(NamedTuple):
 _FUNCTIONS = ("expert", "initial_state", "episode_target", "stage", "progress", "state", "layout", "check_stored")
 _PLAIN_MUJOCO = ("robot", "gripper", "success")
 """What the other simulators know of themselves."""
-OPTIONAL = (*_FUNCTIONS, "goal", "others", "twins", "initial_states", "controller", "env_args", *_PLAIN_MUJOCO)
+_ROBOSUITE = ("initial_states", "controller", "env_args", "mipmaps")
+OPTIONAL = (*_FUNCTIONS, "goal", "others", "twins", *_ROBOSUITE, *_PLAIN_MUJOCO)
 ADAPTERS = {
     "robosuite": Adapter(
         "canon_gym.envs.robosuite.adapter:RobosuiteAdapter",
@@ -119,6 +120,8 @@ class Task:
     image_size: Any = None
     horizon: Any = None
     controller: Mapping[str, Any] | None = None
+    mipmaps: str | None = None
+    """How the fast renderer shrinks textures: as OpenGL does by default, or "box", which is smoother."""
 
     success: Function | None = None
     """`success(env.unwrapped)` says whether the task is done, for a plain MuJoCo env whose `info` does not."""

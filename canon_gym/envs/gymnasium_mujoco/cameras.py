@@ -114,7 +114,7 @@ class Cameras:
         )
         self.scene = MujocoScene(
             self._model, self.shown, roles.geoms, renderer, _assets(model), _no_xml, self._landmarks,
-            site_parts=roles.sites, geom_groups=MUJOCO_GROUPS, mipmaps="opengl",
+            site_parts=roles.sites, geom_groups=MUJOCO_GROUPS,
         )  # fmt: skip
         self.stale = True
         """Set it when the env has moved."""

@@ -31,8 +31,7 @@ class MujocoScene(Scene):
     Meshes and textures are read from `assets` alone, so `model` may have placeholders with the same ids. What is
     built from `assets` is shared by all scenes over it, and it must not change. `xml` gives its source.
 
-    With `mipmaps="opengl"`, the fast renderer shrinks textures as the native one does. "box" is smoother, and is
-    what the bundled policies were trained on.
+    The fast renderer shrinks textures as the native one does, or more smoothly with `mipmaps="box"`.
     """
 
     def __init__(
@@ -48,7 +47,7 @@ class MujocoScene(Scene):
         site_parts: np.ndarray | None = None,
         geom_groups: Collection[int] = VISIBLE_GROUPS,
         site_groups: Collection[int] = MUJOCO_GROUPS,
-        mipmaps: str = "box",
+        mipmaps: str | None = None,
     ) -> None:
         super().__init__()
         self._model, self._data, self._parts, self._landmarks = model, data, parts, landmarks
@@ -62,9 +61,8 @@ class MujocoScene(Scene):
             for name, values in SURFACES.items()
         }
         has_role = labels_of(self._part_of) != Label.BACKGROUND
-        self._source = Source(
-            model, data, assets, tuple(geom_groups), tuple(site_groups), has_role, one_of("mipmaps", mipmaps, MIPMAPS)
-        )
+        mipmaps = one_of("mipmaps", mipmaps or "opengl", MIPMAPS)
+        self._source = Source(model, data, assets, tuple(geom_groups), tuple(site_groups), has_role, mipmaps)
         self._new_backend: Callable[[], Backend]
         if renderer == "fast":
             from canon_gym.envs.mujoco.fast import FastBackend

@@ -67,7 +67,9 @@ class RobosuiteAdapter(EnvAdapter):
         camera = (self.task.cameras or env.camera_names)[0]
         landmarks = Landmarks(camera, self.arms[0].site.name, np.flatnonzero(self.roles.loose).tolist())
         painted = np.where(self.roles.twins, np.uint8(Label.TARGET), self.roles.parts)
-        self.scene = MujocoScene(model, data, painted, self.config.renderer, assets.model, assets.xml, landmarks)
+        self.scene = MujocoScene(
+            model, data, painted, self.config.renderer, assets.model, assets.xml, landmarks, mipmaps=self.task.mipmaps
+        )
 
     def begin(self, seed: int) -> None:
         self._unload()
@@ -115,7 +117,7 @@ class RobosuiteAdapter(EnvAdapter):
         reward, ended = self.stepper.finish(action)
         success = bool(self.env._check_success())
         # MuJoCo leaves poses one substep behind. Images must follow from the stored state alone.
-        for update in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
+        for update in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_tendon):
             update(self.model, self.data)
         return reward, success, ended
 

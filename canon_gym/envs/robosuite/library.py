@@ -1,5 +1,6 @@
 """Use robosuite without letting it change the user's process."""
 
+import importlib.metadata
 import importlib.util
 import logging
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from canon_gym import jit
+from canon_gym.envs.mujoco.gl import load_triton_first
 from canon_gym.errors import SetupError
 from canon_gym.seeding import global_streams_kept
 
@@ -53,6 +55,8 @@ def installed_version() -> str:
 def _import() -> ModuleType:
     found = importlib.util.find_spec("robosuite")
     numba_cache = jit.writable_cache(Path(found.origin).parent / "utils") if found and found.origin else nullcontext()
+    if importlib.metadata.version("robosuite").startswith("1.4."):  # It loads OpenGL on import.
+        load_triton_first()
     try:
         with warnings.catch_warnings(), numba_cache:  # robosuite has cached Numba functions too.
             warnings.filterwarnings("ignore", ".*invalid escape sequence")  # In robosuite's own sources.

@@ -21,6 +21,7 @@ def _on_a_table(name: str, make: str, env_name: str, robot: str = "Panda", **spe
         "table": "table_visual",
         "cameras": ("agentview", "robot0_eye_in_hand"),
         "controller": {"type": "OSC_POSE"},  # robosuite 1.5's default, on every version.
+        "mipmaps": "box",  # The bundled policies were trained on these.
         "env_args": {"env_name": env_name, "env_kwargs": {"robots": [robot]}},
     }
     return Task(name, f"{__package__}.{make}", **defaults | spec)

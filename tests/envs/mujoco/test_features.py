@@ -185,7 +185,7 @@ def test_a_new_scene_with_other_sizes_and_alphas_packs_nothing_again():
     other = copy.copy(model)
     other.geom("arm").size[1] *= 2
     other.geom_rgba[other.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH), 3] = 0
-    scene = MujocoScene(other, data, np.zeros(model.ngeom), "fast", model, None, geom_groups=[0], mipmaps="opengl")
+    scene = MujocoScene(other, data, np.zeros(model.ngeom), "fast", model, None, geom_groups=[0])
     assert difference(*(each.capture(CAMERAS, SHAPE, ["image"]) for each in (first, scene))) > 0.5
     assert [each.cache_info().misses for each in (assets.packed_meshes, assets.packed_textures)] == packed
 

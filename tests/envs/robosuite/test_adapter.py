@@ -300,7 +300,7 @@ def test_lift_through_the_public_spec_is_the_built_in_task(make):
     functions = {name: getattr(lift, name) for name in ("expert", "initial_state", "layout", "progress")}
     canon_gym.register(
         "MyLift", lift.make, simulator="robosuite", target="cube", table="table_visual", instruction="lift the cube",
-        cameras=TASKS["CanonLift"].cameras, controller={"type": "OSC_POSE"}, scene="lift", **functions,
+        cameras=TASKS["CanonLift"].cameras, controller={"type": "OSC_POSE"}, scene="lift", mipmaps="box", **functions,
     )  # fmt: skip
     envs = [make(f"{name}-OOD2", reward="dense") for name in ("CanonLift", "MyLift")]
     assert envs[0].reset(seed=0)[1] == envs[1].reset(seed=0)[1]

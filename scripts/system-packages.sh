@@ -5,7 +5,7 @@ set -euo pipefail
 # robosuite imports OpenCV (libGL, glib), and one of its dependencies compiles (gcc, kernel and Python headers).
 packages=(libgl1 libglib2.0-0 gcc libc6-dev linux-libc-dev python3-dev python3-venv)
 if [ "${1:-}" = test ]; then
-    packages+=(libegl1 libgl1-mesa-dri iproute2 git)
+    packages+=(libegl1 libgl1-mesa-dri iproute2 git texlive-latex-base texlive-latex-recommended)
     command -v chromium >/dev/null || command -v google-chrome >/dev/null || packages+=(chromium)
 fi
 

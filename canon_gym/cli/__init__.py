@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from canon_gym import __version__
-from canon_gym.cli import data, evaluate, inspect, preview, reproduce, score, serve, train
+from canon_gym.cli import data, evaluate, inspect, power, preview, reproduce, score, serve, train
 from canon_gym.errors import CanonError, import_user_module
 
 app = typer.Typer(
@@ -51,6 +51,7 @@ app.add_typer(train.train, name="train")
 app.command()(score.score)
 app.command("eval")(evaluate.evaluate)
 app.command()(evaluate.report)
+app.command()(power.power)
 app.command()(serve.serve)
 app.command()(reproduce.reproduce)
 

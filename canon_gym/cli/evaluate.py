@@ -1,6 +1,9 @@
 """The commands that show a run's results: demo, eval and report."""
 
 import json
+import shutil
+import sys
+import textwrap
 import time
 import warnings
 from pathlib import Path
@@ -18,6 +21,10 @@ if TYPE_CHECKING:
 
 _OWN = "[default: what the policy records]"
 _UNKNOWN = "For policies that do not record their own."
+Compare = Annotated[
+    list[str] | None,
+    Option(metavar="A,B", help="A comparison that counts: two policies, or A,ID. Repeat. [default: all of them]"),
+]
 
 
 def demo(
@@ -53,6 +60,16 @@ def evaluate(
     ] = None,
     levels: Annotated[int | None, Option(help="Severities in a sweep. [default: 10]")] = None,
     group: Groups = None,
+    compare: Compare = None,
+    stop_early: Annotated[
+        bool, Option("--stop-early", help="End each --compare once it is decided; --episodes is the budget.")
+    ] = False,
+    attribute: Annotated[
+        list[str] | None, Option(metavar="VARIANT", help="Find which of its factors cost the most. Repeat.")
+    ] = None,
+    steps: Annotated[
+        str | None, Option(metavar="N,N", help="Training steps, each in place of {step} in a policy, for a curve.")
+    ] = None,
     view: Annotated[str | None, Option(help=f"{_UNKNOWN} They need it: rgb is the raw image.")] = None,
     camera: Annotated[list[str] | None, Option(help=f"{_UNKNOWN} Repeat. [default: the task's]")] = None,
     channel: Annotated[
@@ -77,6 +94,7 @@ def evaluate(
         prompts=parse_prompts(prompts), ycb_dir=ycb_dir, max_steps=max_steps, videos=videos, device=device,
         timeout=timeout, ray=ray, suite=suite, severity=severity, sweep=sweep, levels=levels, resume=resume,
         channels=channel or None,
+        compare=compare, stop_early=stop_early, attribute=attribute, steps=None if steps is None else steps.split(","),
     )  # fmt: skip
 
 
@@ -92,10 +110,15 @@ def _evaluate(tasks: list[str], policies: list[str], out: Path | None, **options
 def _finish(results: "Results", out: Path | None) -> None:
     from canon_gym.cli.terminal import show
 
-    # The headline comes last, where it stays on the screen.
-    details = [] if "overall" in results.summary else results.tables("comparisons", "method_comparisons")
-    for table in details + results.headline():
-        show(table.title, table.header, table.rows, table.note, table.labels)
+    # Without a report, this is the only place for the secondary table.
+    details = [] if out or "overall" in results.summary else results.tables("comparisons")
+    for part in [*results.headline(), *details]:
+        if isinstance(part, str):
+            print(
+                "", textwrap.fill(part, shutil.get_terminal_size().columns) if sys.stdout.isatty() else part, sep="\n"
+            )
+        else:
+            show(part.title, part.header, part.rows, part.note, part.labels)
     saved = f"Report: {out / 'report.html'}" if out else "Nothing was saved; --out FOLDER keeps a run."
     print("", *results.remarks(), saved, sep="\n")
     if results.summary["errors"]:
@@ -106,8 +129,9 @@ def report(
     runs: Annotated[list[Path], Argument(help="Folders that `eval --out` wrote.")],
     out: Annotated[Path | None, Option(help="Where to write. [default: the run's folder, if there is one run]")] = None,
     group: Groups = None,
+    compare: Compare = None,
 ) -> None:
-    """Merge runs into one report.html, with summary.json, Markdown, CSV and LaTeX."""
+    """Merge runs into one report.html, with summary.json, Markdown, CSV, LaTeX and PDF plots."""
     from canon_gym.evaluation.report import FILES, Results
     from canon_gym.evaluation.store import read_whole_run
     from canon_gym.files import locked
@@ -118,7 +142,7 @@ def report(
     out = out or runs[0]
     own = len(runs) == 1 and out.resolve() == runs[0].resolve()
     with locked(out):
-        results = Results([read_whole_run(folder) for folder in runs], parse_groups(group))
+        results = Results([read_whole_run(folder) for folder in runs], parse_groups(group), compare=compare)
         found = {path.name for path in out.glob("[!.]*")}
         # The files are written in order, so a killed report has the first few. One alone may be a stranger's.
         if found and not own and (found != set(FILES[: len(found)]) or not _is_summary(out / FILES[0])):

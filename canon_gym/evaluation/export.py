@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from canon_gym.evaluation.figures import rates
 from canon_gym.evaluation.tables import Table, iou_keys
 
-_LATEX = str.maketrans(
+LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
         **{character: f"{{{character}}}" for character in "[]*"},  # After \\, these would start its arguments.
@@ -22,7 +23,7 @@ _LATEX = str.maketrans(
 )
 
 
-def markdown(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
+def markdown(tables: Iterable[Table | str], notes: Iterable[str] = ()) -> str:
     def text(cell: str) -> str:
         first, *details = cell.split("\n")
         cell = f"{first} ({'; '.join(details)})" if details else first
@@ -34,6 +35,9 @@ def markdown(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
 
     lines = []
     for table in tables:
+        if isinstance(table, str):
+            lines += [text(table), ""]
+            continue
         rule = row("---" if index < table.labels else "---:" for index in range(len(table.header)))
         lines += [f"### {text(table.title)}", "", row(map(text, table.header)), rule]
         lines += [*(row(map(text, cells)) for cells in table.rows), "", table.note, ""]
@@ -43,7 +47,7 @@ def markdown(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
 
 def latex(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
     def cell(text: str, side: str) -> str:
-        first, *details = text.translate(_LATEX).splitlines() or [""]
+        first, *details = text.translate(LATEX).splitlines() or [""]
         lines = r" \\ ".join([first, *(rf"{{\scriptsize {detail}}}" for detail in details)])
         return rf"\begin{{tabular}}[t]{{@{{}}{side}@{{}}}}{lines}\end{{tabular}}" if details else first
 
@@ -54,7 +58,7 @@ def latex(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
         lines += [
             r"\begin{table*}",
             r"\centering\small",
-            rf"\caption{{{f'{table.title}. {table.note}'.translate(_LATEX)}}}",
+            rf"\caption{{{f'{table.title}. {table.note}'.translate(LATEX)}}}",
         ]
         lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
         lines += [r"\end{tabular}", r"\end{table*}", ""]
@@ -62,21 +66,20 @@ def latex(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
 
 
 def cells_csv(summary: dict[str, Any]) -> str:
-    """A row per policy and variant, with rates from 0 to 1."""
+    """A row per task, policy and variant, with rates from 0 to 1, and rows for the means, which have no counts."""
     ious = iou_keys(summary["tasks"].values())
     rows = [
         {
             "task": task,
             "policy": policy,
             "variant": variant,
-            **{key: row["setup"][key] for key in ("view", "masks", "depth", "renderer", "oracle")},
-            **{key: cell[key] for key in ("successes", "episodes", "errors", "rate")},
+            **{key: setup[key] for key in ("view", "masks", "depth", "renderer", "oracle")},
+            **{key: None if "tasks" in cell else cell.get(key) for key in ("successes", "episodes")},
+            **{key: cell[key] for key in ("errors", "rate")},
             **dict(zip(("low", "high"), cell["interval"] or (None, None), strict=True)),
             **{key: cell.get(key) for key in (*ious, "lost", "incomplete")},
         }
-        for task, about in summary["tasks"].items()
-        for policy, row in about["policies"].items()
-        for variant, cell in row["cells"].items()
+        for task, policy, variant, setup, cell in rates(summary)
     ]
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")

@@ -9,7 +9,7 @@ from canon_gym.evaluation.merge import Row
 from canon_gym.evaluation.probe import agree
 from canon_gym.evaluation.store import differences
 
-_OF_THE_WEIGHTS = ("sha256", "weights_sha256", "fingerprint", "module_sha256", "training")
+_OF_THE_WEIGHTS = ("sha256", "weights_sha256", "fingerprint", "module_sha256", "arguments", "training")
 
 
 def check_members(groups: Mapping[str, Sequence[str]], policies: Collection[str]) -> None:

@@ -47,7 +47,14 @@ class Merged:
 def merge(runs: Sequence[Run]) -> Merged:
     """Rows of one name are pooled only if they are shown to be one policy in one set-up, and no episode contradicts
     another. An episode in both then counts once. Otherwise the later row is told apart by its run's folder."""
-    merged = Merged(Run({"tasks": {}, "groups": {}}, {}))
+    merged = Merged(Run({"tasks": {}, "groups": {}, "compare": [], "curves": {}}, {}))
+    for run in (run for run in runs if run.setup.get("stop_early")):
+        if len(runs) > 1:
+            raise InputError(
+                f"{run.folder} used early stopping, whose test holds only for its own episodes and comparisons. "
+                "Report it alone."
+            )
+        merged.run.setup |= {key: run.setup[key] for key in ("stop_early", "seed", "episodes")}
     renders: dict[tuple[str, str], Any] = {}
     for run in runs:
         records: dict[tuple[str, str], Records] = defaultdict(dict)
@@ -68,8 +75,21 @@ def merge(runs: Sequence[Run]) -> Merged:
             renamed = [name for member in members for (_, policy), name in names.items() if policy == member]
             groups = merged.run.setup["groups"]
             groups[method] = list(dict.fromkeys([*groups.get(method, []), *renamed]))
+        _add_questions(merged.run.setup, run.setup, {policy: name for (_, policy), name in names.items()})
         merged.names.append(names)
     return merged
+
+
+def _add_questions(into: dict[str, Any], setup: dict[str, Any], names: dict[str, str]) -> None:
+    """A run's named comparisons and curves, under its policies' merged names."""
+    for pair in ([names.get(policy) for policy in pair] for pair in setup.get("compare", [])):
+        if pair not in into["compare"] and pair[::-1] not in into["compare"]:
+            into["compare"].append(pair)
+    for name, curve in setup.get("curves", {}).items():
+        renamed = {step: names[policy] for step, policy in curve.items()}
+        while any(into["curves"].get(name, {}).get(step, policy) != policy for step, policy in renamed.items()):
+            name += " (another run)"
+        into["curves"][name] = into["curves"].get(name, {}) | renamed
 
 
 def _add_task(merged: Run, run: Run, task: str, renders: dict[tuple[str, str], Any]) -> dict[str, Any]:
@@ -85,6 +105,8 @@ def _add_task(merged: Run, run: Run, task: str, renders: dict[tuple[str, str], A
     if changes:
         raise InputError(f"{run.folder} measures something else than the runs before it: {changes[0]}.")
     into["variants"] |= about["variants"]
+    if "parts" in about:
+        into["parts"] = into.get("parts", {}) | about["parts"]
     if left_out := {*into.pop("left_out", []), *about.get("left_out", [])} - into["variants"].keys():
         into["left_out"] = sorted(left_out)
     return into

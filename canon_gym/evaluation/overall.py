@@ -60,6 +60,7 @@ def _ood(cells: dict[str, Any], scenes: Scenes, policy: str, alpha: float) -> di
         "worst": shifted[worst]["rate"],
         "worst_variant": worst,
         "retained": mean["rate"] / in_distribution["rate"] if in_distribution.get("rate") else None,
+        **{key: sum(cell[key] for cell in shifted.values()) for key in ("errors", "lost")},
         "incomplete": incomplete,
         "retained_incomplete": incomplete or in_distribution.get("incomplete", False),
     }

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,13 +13,14 @@ from canon_gym.config import POLICY_KEYWORDS, EnvConfig
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import BUILT_IN, lookup
 from canon_gym.errors import InputError, whole_number
+from canon_gym.evaluation.attribution import add_parts
 from canon_gym.evaluation.models import Loaded, Models
+from canon_gym.evaluation.power import MAX_EPISODES
 from canon_gym.ood_variants import Shift, as_shifts, describe, paints_goal, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.policies.policy import Expert, Policy
 from canon_gym.seeding import EVALUATION_SEEDS
 
-MAX_EPISODES = 100_000
 MAX_VARIANTS = 2_000
 MAX_RUN_EPISODES = 2_000_000
 """Over all cells. Their records are held in memory."""
@@ -45,6 +46,8 @@ class Request:
     ycb_dir: str | os.PathLike[str] | None = None
     optional: frozenset[str] = frozenset()
     """The variants of a built-in suite. A task leaves out those that it cannot show."""
+    attribute: tuple[str, ...] = ()
+    """The compound variants whose factors are also run alone, and left out."""
 
 
 class Episode(NamedTuple):
@@ -130,6 +133,14 @@ class Plan:
             self.shifts.setdefault(task.name, {}).update({variant: task.presets[variant] for variant in variants})
         for shifts in self.shifts.values():
             shifts.update({variant: as_shifts(extra) for variant, extra in request.variants.items()})
+        self.parts = {task: add_parts(shifts, request.attribute) for task, shifts in self.shifts.items()}
+        for compound in request.attribute:
+            if not any(compound in parts for parts in self.parts.values()):
+                valid = dict.fromkeys(v for each in self.shifts.values() for v, s in each.items() if len(s) > 1)
+                raise InputError(
+                    f"An attribution needs ID and a variant of two or more shifts in the run; {compound!r} is none, "
+                    f"or ID is missing. The run's compound variants: {', '.join(valid) or 'none'}."
+                )
         self._check_size()
         every = [shift for each in self.shifts.values() for shifts in each.values() for shift in shifts]
         for each in self.shifts.values():
@@ -180,12 +191,6 @@ class Plan:
     def horizon(self, task: str) -> int:
         return self.request.max_steps or self.tasks[task].horizon
 
-    def episodes(self) -> Iterator[Episode]:
-        """The same seeds in every cell. A policy's episodes come together, so that its batches are full."""
-        for task, policy in self.policy_configs:
-            for seed in range(self.request.seed, self.request.seed + self.request.episodes):
-                yield from (Episode(task, policy, variant, seed) for variant in self.shifts[task])
-
     def describe(self) -> dict[str, Any]:
         """Everything that decides the results, as JSON values."""
         tasks = {
@@ -194,6 +199,7 @@ class Plan:
                 "variants": {variant: [describe(s) for s in shifts] for variant, shifts in variants.items()},
                 "policies": {name: self.policy_configs[task, name].description for name in self.request.policies},
                 **({"left_out": self.left_out[task]} if self.left_out[task] else {}),
+                **({"parts": self.parts[task]} if self.parts[task] else {}),
             }
             for task, variants in self.shifts.items()
         }

@@ -1,12 +1,14 @@
 """Which of a folder's episodes a run may reuse."""
 
 from collections.abc import Callable, Iterable
+from itertools import groupby
 from typing import Any
 
 from canon_gym.errors import InputError
 from canon_gym.evaluation.plan import Episode, Plan
 from canon_gym.evaluation.probe import VARIES, Prober, agree
 from canon_gym.evaluation.rollout import Outcome
+from canon_gym.evaluation.stopping import next_episodes
 from canon_gym.evaluation.store import UNVERIFIED, Run, contradict, differences
 
 _REPEATED = 4
@@ -29,10 +31,12 @@ def reusable(
     if scored and (changes := _changes(earlier.setup, setup, scored)):
         raise _another(earlier, "; ".join(changes[:4]))
 
+    planned = [episode for episode in next_episodes(setup | {"stop_early": False}, {}) if episode in kept]
+    by_row = {row: list(episodes) for row, episodes in groupby(planned, lambda episode: episode[:2])}
     for task, name in (row for row in plan.policy_configs if row in scored):
         config, then, now = plan.policy_configs[task, name], earlier.probes(task), setup["probes"][task]
         before, after, doubts = then["policies"].get(name, {}), now["policies"][name], []
-        own = [episode for episode in plan.episodes() if episode[:2] == (task, name) and episode in kept]
+        own = by_row[task, name]
         if config.may_carry_state:
             # The calls below would disturb a policy with state. Only one that repeated itself is surely without.
             if VARIES in before:
@@ -101,6 +105,10 @@ def _changes(earlier: dict[str, Any], now: dict[str, Any], scored: set[tuple[str
     changes = list(differences(binding(earlier), binding(now)))
     if now["episodes"] < earlier["episodes"]:
         changes.append(f"episodes was {earlier['episodes']} and can only grow")
+    if earlier.get("stop_early") or now.get("stop_early"):
+        # A design that is changed after a look at the data no longer holds its level.
+        designs = [{key: each.get(key) for key in ("stop_early", "compare", "episodes")} for each in (earlier, now)]
+        changes += [f"{change}, and early stopping fixes it at the start" for change in differences(*designs)]
     return changes
 
 

@@ -14,6 +14,8 @@ from canon_gym.cores import usable_cores
 from canon_gym.envs.tasks import expanded, lookup
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.evaluation.cluster import DEVICES, roll_out_on_ray
+from canon_gym.evaluation.comparisons import check_pairs, named_pairs
+from canon_gym.evaluation.curves import at_steps
 from canon_gym.evaluation.groups import check_members, group_fault
 from canon_gym.evaluation.media import Replays
 from canon_gym.evaluation.merge import merge
@@ -22,8 +24,10 @@ from canon_gym.evaluation.probe import Prober
 from canon_gym.evaluation.report import Results
 from canon_gym.evaluation.resume import reusable
 from canon_gym.evaluation.rollout import Rollouts
+from canon_gym.evaluation.stopping import next_episodes
 from canon_gym.evaluation.store import Run, claimed, logging_run
 from canon_gym.evaluation.suite import VISUAL, suite_variants, sweep_variants
+from canon_gym.evaluation.workers import Workers
 from canon_gym.factory import MAX_ENVS, check_memory
 from canon_gym.files import as_path
 from canon_gym.ood_variants import Factor
@@ -51,6 +55,11 @@ def evaluate(
     sweep: str | Factor | Sequence[str | Factor] | None = None,
     levels: int | None = None,
     groups: Mapping[str, Sequence[str]] | None = None,
+    compare: Any = None,
+    stop_early: bool = False,
+    attribute: str | Sequence[str] | None = None,
+    steps: Sequence[int | str] | None = None,
+    keep_workers: bool = False,
     ycb_dir: str | os.PathLike[str] | None = None,
     max_steps: int | None = None,
     videos: int = 6,
@@ -73,6 +82,12 @@ def evaluate(
         severity: Of the built-in suite, and of a file's factors that give none. By default 0.5.
         sweep: A factor or its name, or a list of these, to run at `levels` (10) severities, likewise beside ID.
         groups: Methods by name, each with the names of the policies that are its training seeds.
+        compare: The comparisons that count: ("A", "B") or "A,B", or a list of these. B may be "ID". By default each
+            pair of policies, and each policy with its ID.
+        stop_early: End each of those once it is decided. `episodes` is then the budget.
+        attribute: Compound variants, such as "OOD2", whose factors are also run alone and left out.
+        steps: Training steps. A policy with "{step}" in its name is evaluated at each, as a curve.
+        keep_workers: Leave the simulators running for the next call that asks so too, as in a training loop.
         ycb_dir: Textured YCB scans for every shift that has YCB objects, in place of the plain meshes.
         max_steps: In place of the task's time limit.
         videos: How many episodes report.html shows.
@@ -91,7 +106,17 @@ def evaluate(
     for key in inputs:
         one_of("keyword", key, [*POLICY_KEYWORDS, *(evaluate.__kwdefaults__ or ())])
     _check_device(device, ray)
-    named, groups = _by_name(policies), {method: list(members) for method, members in (groups or {}).items()}
+    named, curves = at_steps(_by_name(policies), steps)
+    groups = {method: list(members) for method, members in (groups or {}).items()}
+    pairs = named_pairs(compare, named)
+    if stop_early and (groups or not pairs):
+        raise InputError(
+            "Early stopping ends a comparison of two policies that you name, and cannot serve a group of training "
+            "seeds. Give --compare A,B (compare=) and no --group, or leave it out."
+        )
+    if keep_workers and ray:
+        raise InputError("keep_workers is for this machine's workers, and Ray starts its own. Leave one out.")
+    questions = {"compare": pairs, "stop_early": bool(stop_early), "curves": curves}
     check_members(groups, named)
     for method, members in groups.items():
         if len({id(named[member]) for member in members}) < len(members):
@@ -112,7 +137,7 @@ def evaluate(
     request = Request(
         names, named, episodes, seed, extra,
         {key: value for key, value in inputs.items() if value is not None}, max_steps, device, timeout, ycb_dir,
-        optional,
+        optional, (attribute,) if isinstance(attribute, str) else tuple(dict.fromkeys(attribute or ())),
     )  # fmt: skip
     folder = None if out is None else as_path(out)
     # The machine that calls a cluster need have no GPU.
@@ -121,7 +146,9 @@ def evaluate(
         for config in plan.policy_configs.values():
             check_memory(at_once, config.env, config.observed_frames)
         on_ray = partial(roll_out_on_ray, plan, slots=num_envs, address=ray, device=device) if ray else None
-        results = _run(plan, folder, groups, num_envs, videos, resume, on_ray)
+        setup = {**plan.describe(), "groups": groups, **{key: value for key, value in questions.items() if value}}
+        check_pairs(pairs, setup["tasks"])
+        results = _run(plan, folder, setup, num_envs, videos, resume, on_ray, keep_workers)
     if results.reused:
         announce(f"{results.reused} episodes were not rolled out again: {folder} held them.")
     _warn_of_errors(results.episodes)
@@ -129,28 +156,42 @@ def evaluate(
 
 
 def _run(
-    plan: Plan, folder: Path | None, groups: dict[str, list[str]], slots: int, videos: int, resume: bool, on_ray: Any
+    plan: Plan,
+    folder: Path | None,
+    setup: dict[str, Any],
+    slots: int,
+    videos: int,
+    resume: bool,
+    on_ray: Any,
+    keep: bool,
 ) -> Results:
-    setup, probing = {**plan.describe(), "groups": groups}, bool(folder or groups)
+    probing = bool(folder or setup["groups"])
     _check_groups(Run(setup, {}))
     with claimed(folder) as earlier, closing(Rollouts(plan, slots, usable_cores())) as rollouts:
+        if keep:
+            rollouts.workers.adopt(plan.tasks.values())
+        Workers.end_parked()
         prober = Prober(plan, rollouts.workers)
         setup["probes"] = prober.before_run() if probing else {}
         _check_groups(Run(setup, {}))
         kept = reusable(earlier, setup, plan, prober, rollouts.run, resume) if earlier else {}
-        left, reused = [episode for episode in plan.episodes() if episode not in kept], len(kept)
+        rolled_out, reused = dict[tuple[str, str], None](), len(kept)
         with logging_run(folder, setup, kept) as run:
             replays = folder and Replays(folder, run)
-            with closing((on_ray or rollouts.run)(left)) as outcomes:
-                for outcome in track(outcomes, "Evaluating", len(left)):
-                    run.add(outcome.record)
-                    if replays and videos:
-                        replays.offer(outcome)
-            for task, name in dict.fromkeys(episode[:2] for episode in left if probing):
+            while left := next_episodes(setup, run.records):
+                rolled_out |= dict.fromkeys(episode[:2] for episode in left)
+                with closing((on_ray or rollouts.run)(left)) as outcomes:
+                    for outcome in track(outcomes, "Evaluating", len(left)):
+                        run.add(outcome.record)
+                        if replays and videos:
+                            replays.offer(outcome)
+            for task, name in rolled_out if probing else ():
                 # Only now, since a probe would move such a policy's state.
                 if (config := plan.policy_configs[task, name]).may_carry_state:
                     setup["probes"][task]["policies"][name] |= prober.policy(config)
             run.save_setup()
+        if keep:
+            rollouts.workers.park(plan.tasks.values())
         rollouts.close()
         results = Results([run], reused=reused)
         if folder and replays:

@@ -17,8 +17,9 @@ Side = tuple[str, str]
 
 
 def shifted_variants(about: Mapping[str, Any]) -> list[str]:
-    """Those of a task that make its OOD mean."""
-    return [variant for variant in about["variants"] if variant != "ID"]
+    """Those of a task that make its OOD mean: all but ID, and those that only serve an attribution."""
+    parts = {name for each in about.get("parts", {}).values() for names in each.values() for name in names.values()}
+    return [variant for variant in about["variants"] if variant != "ID" and variant not in parts]
 
 
 def shared_seeds(cells: Sequence[Cell]) -> list[int]:
@@ -39,6 +40,8 @@ class Sample(NamedTuple):
     tasks: list[str]
     scenes: int
     incomplete: bool
+    errors: int
+    """How many of its episodes failed with a policy's error."""
 
     def rate(self, side: int = 0) -> Estimate:
         return estimate(self.scores[side], False, self.weights)
@@ -59,11 +62,11 @@ class Scenes:
         about = self.tasks[task]
         return shifted_variants(about) if column == OOD_MEAN else [column] if column in about["variants"] else []
 
-    def sample(self, *sides: Side, below: float = np.inf) -> Sample | None:
+    def sample(self, *sides: Side, below: float = np.inf, tasks: Sequence[str] = ()) -> Sample | None:
         """The scenes that all sides share, with seeds `below` this one, over the tasks that ran all sides."""
         strata: dict[tuple, list[np.ndarray]] = defaultdict(list)
-        tasks, incomplete = [], False
-        for task in self.tasks:
+        used, incomplete, errors = [], False, 0
+        for task in tasks or self.tasks:
             ran = [[self.cells[task][policy, v] for v in self.variants(task, column)] for policy, column in sides]
             if not all(row and all(row) for row in ran):
                 continue
@@ -71,12 +74,13 @@ class Scenes:
             rows = [[{s: r for s, r in cell.items() if s < below and not r["lost"]} for cell in row] for row in ran]
             if seeds := shared_seeds([cell for row in rows for cell in row]):
                 strata[tuple((seed, rows[0][0][seed]["init_hash"]) for seed in seeds)].append(success_rows(rows, seeds))
-                tasks.append(task)
+                used.append(task)
+                errors += sum(cell[seed]["error"] is not None for row in rows for cell in row for seed in seeds)
         if not strata:
             return None
         places = {seed: at for at, seed in enumerate(sorted({seed for scenes in strata for seed, _ in scenes}))}
         scores = np.full((len(sides), len(strata), len(places)), np.nan)
         for index, (scenes, alike) in enumerate(strata.items()):
             scores[:, index, [places[seed] for seed, _ in scenes]] = np.mean(alike, axis=0)
-        weights = np.array([len(alike) for alike in strata.values()]) / len(tasks)
-        return Sample(scores, weights, tasks, sum(map(len, strata)), incomplete)
+        weights = np.array([len(alike) for alike in strata.values()]) / len(used)
+        return Sample(scores, weights, used, sum(map(len, strata)), incomplete, errors)

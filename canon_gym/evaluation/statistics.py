@@ -1,4 +1,4 @@
-"""95% intervals and tests. docs/evaluation.md gives the reasons; the tests check each by simulation."""
+"""95% intervals and tests. docs/statistics.md gives the reasons; the tests check each by simulation."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 ALPHA = 0.05
 _Z = float(stats.norm.ppf(1 - ALPHA / 2))
@@ -16,22 +16,22 @@ Interval = tuple[float, float]
 
 
 @lru_cache(maxsize=4096)
-def wilson(successes: float, episodes: int) -> Interval:
+def wilson(successes: float, episodes: int, alpha: float = ALPHA) -> Interval:
     """A fractional count, from scenes that were each scored several times, is rounded outwards.
 
     Such a mean varies no more than a single trial does, so the interval errs on the wide side.
     """
     low, high = (
-        stats.binomtest(rounding(round(successes, 9)), episodes).proportion_ci(1 - ALPHA, "wilson")
+        stats.binomtest(rounding(round(successes, 9)), episodes).proportion_ci(1 - alpha, "wilson")
         for rounding in (math.floor, math.ceil)
     )
     return float(low.low), float(high.high)
 
 
-def paired_interval(gains: float, losses: float, pairs: int) -> Interval:
+def paired_interval(gains: float, losses: float, pairs: int, alpha: float = ALPHA) -> Interval:
     """For a difference of paired rates, from the pairs that disagree: Bonett and Price's adjusted Wald interval."""
     gained, lost = (gains + 1) / (pairs + 2), (losses + 1) / (pairs + 2)
-    half = _Z * math.sqrt((gained + lost - (gained - lost) ** 2) / (pairs + 2))
+    half = float(special.ndtri(1 - alpha / 2)) * math.sqrt((gained + lost - (gained - lost) ** 2) / (pairs + 2))
     return max(gained - lost - half, -1.0), min(gained - lost + half, 1.0)
 
 
@@ -48,6 +48,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return np.minimum(adjusted, 1).tolist()
 
 
+def verdict(real: bool, difference: float) -> str:
+    return "inconclusive" if not real else "higher" if difference > 0 else "lower"
+
+
 class Halving(NamedTuple):
     severity: float | None
     """None if success stays above half at every level."""
@@ -55,7 +59,7 @@ class Halving(NamedTuple):
     """Its ends are levels that were played. The upper one is None if no level is surely at or below half."""
 
 
-def halving(severities: Sequence[float], successes: np.ndarray) -> Halving | None:
+def halving(severities: Sequence[float], successes: np.ndarray, alpha: float = ALPHA) -> Halving | None:
     """Where success first falls to half of that at the first severity. None if nothing succeeds there.
 
     `successes` is (rising severities, shared seeds). The estimate joins the rates with straight lines. The interval
@@ -71,7 +75,7 @@ def halving(severities: Sequence[float], successes: np.ndarray) -> Halving | Non
         estimate = float(np.interp(0, margin[[at, at - 1]], levels[[at, at - 1]]))
     # Bonferroni's adjustment, and never for under five levels: the pairs are skewed, and at a plain 95% the lower
     # bound errs twice as often as it should.
-    z = float(stats.norm.ppf(1 - ALPHA / 2 / max(len(excess), 5)))
+    z = float(stats.norm.ppf(1 - alpha / 2 / max(len(excess), 5)))
     above, below = _excess_bound(excess, -z) > 0, _excess_bound(excess, z) < 0
     high = float(levels[1 + np.argmax(below)]) if below.any() else None
     return Halving(estimate, (float(levels[np.cumprod(above).sum()]), high))

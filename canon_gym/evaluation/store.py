@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from canon_gym.errors import InputError, WriteError
 from canon_gym.evaluation.plan import Episode
+from canon_gym.evaluation.stopping import next_episodes
 from canon_gym.files import StrPath, as_path, locked, write_text
 
 FORMAT = 2
@@ -40,7 +41,7 @@ def contradict(first: dict[str, Any], second: dict[str, Any]) -> bool:
 @dataclass
 class Run:
     setup: dict[str, Any]
-    """`Plan.describe()`, the user's `groups`, and `probes`."""
+    """`Plan.describe()`, `probes`, and the user's `groups` and any `compare`, `stop_early` and `curves`."""
     records: dict[Episode, dict[str, Any]]
     folder: Path | None = None
     _log: BinaryIO | None = None
@@ -118,9 +119,9 @@ def _unprobed(about: dict[str, Any]) -> dict[str, Any]:
 def read_whole_run(folder: StrPath) -> Run:
     """The episodes that end first are the quick successes, so a part of a run would flatter its policies."""
     run = read_run(folder)
-    cells = sum(len(task["variants"]) * len(task["policies"]) for task in run.setup["tasks"].values())
-    if len(run.records) < (planned := cells * run.setup["episodes"]):
-        raise InputError(f"{folder} has {len(run.records)} of its {planned} episodes. Run its command again to finish.")
+    if missing := next_episodes(run.setup, run.records):
+        planned = "" if run.setup.get("stop_early") else f" of its {len(run.records) + len(missing)}"
+        raise InputError(f"{folder} has {len(run.records)}{planned} episodes. Run its command again to finish.")
     return run
 
 

@@ -5,15 +5,19 @@ A policy's error is a failure. A lost episode is in no rate, and every figure th
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from canon_gym.evaluation import statistics
+from canon_gym.evaluation.attribution import costs
+from canon_gym.evaluation.comparisons import primary, secondary_alpha
+from canon_gym.evaluation.methods import method_summary
 from canon_gym.evaluation.overall import overall
-from canon_gym.evaluation.scenes import OOD_MEAN, Cell, Scenes, shared_seeds, shifted_variants, success_rows
+from canon_gym.evaluation.scenes import Cell, Scenes, shared_seeds, shifted_variants, success_rows
+from canon_gym.evaluation.sequential import looks
 from canon_gym.evaluation.store import FORMAT, Run
 from canon_gym.frames import ROLES, label_names
 from canon_gym.ood_variants.shift import has_factors
@@ -21,15 +25,24 @@ from canon_gym.perception.scores import MASKS
 
 
 def summarize(run: Run) -> dict[str, Any]:
-    scenes = Scenes(run.setup["tasks"], run.records)
-    tasks = {task: _task(about, scenes.cells[task], run.setup["groups"]) for task, about in scenes.tasks.items()}
+    setup, scenes, alpha = run.setup, Scenes(run.setup["tasks"], run.records), secondary_alpha(run.setup)
+    tasks = {task: _task(about, scenes.cells[task], alpha) for task, about in scenes.tasks.items()}
+    for task, about in tasks.items():
+        about |= method_summary(setup["groups"], about, scenes, [task])
     errors = sum(record["error"] is not None for record in run.records.values())
     lost = sum(record["lost"] for record in run.records.values())
     summary = {"format": FORMAT, "episodes": len(run.records), "errors": errors, "lost": lost, "tasks": tasks}
-    return summary | ({"overall": overall(tasks, scenes, statistics.ALPHA)} if len(tasks) > 1 else {})
+    summary["primary"] = primary(scenes, setup)
+    if len(tasks) > 1:
+        mean = overall(tasks, scenes, alpha)
+        summary["overall"] = mean | method_summary(setup["groups"], mean, scenes, list(tasks))
+    if setup.get("stop_early"):
+        summary["stop_early"] = {"budget": setup["episodes"], "looks": looks(setup["episodes"])}
+    return summary | ({"curves": setup["curves"]} if setup.get("curves") else {})
 
 
-def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Mapping[str, Sequence[str]]) -> dict:
+def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], alpha: float) -> dict:
+    """`alpha` is the nominal level of its intervals and tests, which is lower after early stopping."""
     variants, policies = list(about["variants"]), list(about["policies"])
     shifted = shifted_variants(about)
     scored = {
@@ -40,37 +53,36 @@ def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], groups: Map
     incomplete = {key for key, cell in scored.items() if len(cell) < len(cells[key])}
     rows = {}
     for policy in policies:
-        own = {v: _cell(scored[policy, v], cells[policy, v]) for v in variants if cells[policy, v]}
-        ood = _ood(_scores([[scored[policy, v] for v in shifted]]), own, shifted)
+        own = {v: _cell(scored[policy, v], cells[policy, v], alpha) for v in variants if cells[policy, v]}
+        ood = _ood(_scores([[scored[policy, v] for v in shifted]]), own, shifted, alpha)
         rows[policy] = {"setup": about["policies"][policy], "cells": own, "ood": ood}
 
     pairs = [((p, v), (p, "ID")) for p in policies for v in shifted if "ID" in variants]
-    pairs += [((later, v), (earlier, v)) for earlier, later in combinations(policies, 2) for v in variants]
-    comparisons = [
-        found | {"incomplete": a in incomplete or b in incomplete}
-        for a, b in pairs
-        if (found := _compare(a, b, scored[a], scored[b]))
-    ]
+    main = [variant for variant in variants if variant == "ID" or variant in shifted]
+    pairs += [((later, v), (earlier, v)) for earlier, later in combinations(policies, 2) for v in main]
+
+    def compare(a: tuple[str, str], b: tuple[str, str]) -> dict[str, Any] | None:
+        found = _compare(a, b, scored[a], scored[b], alpha)
+        return found and found | {"incomplete": a in incomplete or b in incomplete}
+
+    comparisons = [found for a, b in pairs if (found := compare(a, b))]
     for comparison, p in zip(comparisons, statistics.holm([c["p"] for c in comparisons]), strict=True):
         oracle = any(rows[comparison[side]]["setup"]["oracle"] for side in ("policy", "against_policy"))
         comparison |= {
             "p_holm": p,
-            "verdict": _verdict(p <= statistics.ALPHA, comparison["difference"]),
+            "verdict": statistics.verdict(p <= statistics.ALPHA, comparison["difference"]),
             "oracle": oracle,
         }
 
-    present = {method: members for method, members in groups.items() if set(members) <= set(policies)}
-    columns = {variant: [variant] for variant in variants} | ({OOD_MEAN: shifted} if shifted else {})
-    oracles = {policy: rows[policy]["setup"]["oracle"] for policy in policies}
-    methods = _methods(present, columns, scored, incomplete, oracles)
+    sweeps = _sweeps(about["variants"], policies, scored, incomplete, alpha)
     return {
         "horizon": about["horizon"],
         "variants": about["variants"],
         **({"left_out": about["left_out"]} if "left_out" in about else {}),
         "policies": rows,
         "comparisons": comparisons,
-        **methods,
-        **({"sweeps": sweeps} if (sweeps := _sweeps(about["variants"], policies, scored, incomplete)) else {}),
+        **({"sweeps": sweeps} if sweeps else {}),
+        **({"parts": parts, "attribution": costs(parts, rows, compare)} if (parts := about.get("parts")) else {}),
     }
 
 
@@ -79,6 +91,7 @@ def _sweeps(
     policies: list[str],
     scored: dict[tuple[str, str], Cell],
     incomplete: set[tuple[str, str]],
+    alpha: float,
 ) -> list[dict]:
     """A sweep is ID and two or more variants of one factor that differ in severity alone, from whatever runs."""
     ladders: dict[str, dict[float, str]] = defaultdict(lambda: {0.0: "ID"})
@@ -92,7 +105,7 @@ def _sweeps(
             # After a merge, a policy may have run only some of the levels.
             own = {severity: cell for severity, variant in levels if (cell := scored[policy, variant])}
             if 0 in own and len(own) > 1 and (scores := _scores([[cell] for cell in own.values()])).size:
-                found = statistics.halving(list(own), scores)
+                found = statistics.halving(list(own), scores, alpha)
                 rows[policy] = {"severities": list(own), "seeds": scores.shape[1], "halving": found and found._asdict()}
                 rows[policy]["incomplete"] = any((policy, variant) in incomplete for _, variant in levels)
         sweeps.append({"factor": variants[levels[1][1]][0]["factor"], "levels": levels, "policies": rows})
@@ -101,7 +114,7 @@ def _sweeps(
     return sweeps
 
 
-def _cell(scored: Cell, attempted: Cell) -> dict[str, Any]:
+def _cell(scored: Cell, attempted: Cell, alpha: float) -> dict[str, Any]:
     successes, episodes = sum(record["success"] for record in scored.values()), len(scored)
     roles = [name for name in label_names(ROLES) if any(f"iou_{name}" in record for record in attempted.values())]
     masks = dict.fromkeys([*MASKS, *roles])
@@ -116,7 +129,7 @@ def _cell(scored: Cell, attempted: Cell) -> dict[str, Any]:
         "lost_messages": dict(Counter(r["error"] for r in attempted.values() if r["lost"]).most_common(3)),
         "not_found": dict(Counter(r["not_found"] for r in scored.values() if "not_found" in r).most_common(3)),
         "rate": successes / episodes if episodes else None,
-        "interval": statistics.wilson(successes, episodes) if episodes else None,
+        "interval": statistics.wilson(successes, episodes, alpha) if episodes else None,
         "stages": dict(Counter(record["stage"] for record in scored.values())),
         **{f"iou_{mask}": float(np.mean(values)) if values else None for mask, values in ious.items()},
     }
@@ -127,7 +140,9 @@ def _scores(rows: Sequence[Sequence[Cell]]) -> np.ndarray:
     return success_rows(rows, shared_seeds([cell for row in rows for cell in row]))
 
 
-def _ood(scores: np.ndarray, cells: dict[str, dict[str, Any]], shifted: list[str]) -> dict[str, Any] | None:
+def _ood(
+    scores: np.ndarray, cells: dict[str, dict[str, Any]], shifted: list[str], alpha: float
+) -> dict[str, Any] | None:
     if not scores.size:
         return None
     mean, worst = float(scores.mean()), min(shifted, key=lambda variant: cells[variant]["rate"])
@@ -135,17 +150,20 @@ def _ood(scores: np.ndarray, cells: dict[str, dict[str, Any]], shifted: list[str
     incomplete = any(cells[variant]["incomplete"] for variant in shifted)
     return {
         "mean": mean,
-        "interval": statistics.wilson(float(scores.sum()), scores.size),
+        "interval": statistics.wilson(float(scores.sum()), scores.size, alpha),
         "seeds": scores.size,
         "worst": cells[worst]["rate"],
         "worst_variant": worst,
         "retained": mean / in_distribution if in_distribution else None,
+        **{key: sum(cells[variant][key] for variant in shifted) for key in ("errors", "lost")},
         "incomplete": incomplete,
         "retained_incomplete": incomplete or cells.get("ID", {}).get("incomplete", False),
     }
 
 
-def _compare(name: tuple[str, str], against: tuple[str, str], first: Cell, second: Cell) -> dict[str, Any] | None:
+def _compare(
+    name: tuple[str, str], against: tuple[str, str], first: Cell, second: Cell, alpha: float
+) -> dict[str, Any] | None:
     ours, theirs = _scores([[first], [second]])
     if not (pairs := len(ours)):
         return None
@@ -156,60 +174,6 @@ def _compare(name: tuple[str, str], against: tuple[str, str], first: Cell, secon
         "gains": gains,
         "losses": losses,
         "difference": (gains - losses) / pairs,
-        "interval": statistics.paired_interval(gains, losses, pairs),
-        "p": statistics.mcnemar(gains, losses),
+        "interval": statistics.paired_interval(gains, losses, pairs, alpha),
+        "p": min(statistics.mcnemar(gains, losses) * (statistics.ALPHA / alpha), 1.0),
     }
-
-
-def _verdict(real: bool, difference: float) -> str:
-    return "inconclusive" if not real else "higher" if difference > 0 else "lower"
-
-
-def _methods(
-    groups: Mapping[str, Sequence[str]],
-    columns: dict[str, list[str]],
-    scored: dict[tuple[str, str], Cell],
-    incomplete: set[tuple[str, str]],
-    oracle: dict[str, bool],
-) -> dict[str, Any]:
-    def lacks(members: Sequence[str], column: str) -> bool:
-        return any((policy, variant) in incomplete for policy in members for variant in columns[column])
-
-    def table(members: Sequence[str], column: str) -> np.ndarray:
-        return _scores([[scored[policy, variant] for variant in columns[column]] for policy in members])
-
-    methods = {}
-    for method, members in groups.items():
-        tables = {column: table(members, column) for column in columns}
-        cells = {
-            column: {
-                "rate": float(t.mean()),
-                "interval": statistics.seeds_interval(t),
-                "episodes": t.shape[1],
-                "incomplete": lacks(members, column),
-            }
-            for column, t in tables.items()
-            if t.shape[1] > 1
-        }
-        methods[method] = {"policies": members, "oracle": any(oracle[m] for m in members), "cells": cells}
-
-    comparisons = []
-    for earlier, later in combinations(groups, 2):
-        for column in columns:
-            first, second = np.split(table([*groups[later], *groups[earlier]], column), [len(groups[later])])
-            if first.shape[1] > 1:
-                low, high = statistics.seeds_difference_interval(first, second)
-                difference = float(first.mean() - second.mean())
-                comparisons.append(
-                    {
-                        "method": later,
-                        "against": earlier,
-                        "variant": column,
-                        "difference": difference,
-                        "interval": (low, high),
-                        "verdict": _verdict(low > 0 or high < 0, difference),
-                        "oracle": methods[later]["oracle"] or methods[earlier]["oracle"],
-                        "incomplete": lacks([*groups[later], *groups[earlier]], column),
-                    }
-                )
-    return {"methods": methods, "method_comparisons": comparisons}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from canon_gym.envs.simulator import Stage
+from canon_gym.evaluation.curves import curve_rows
 from canon_gym.evaluation.scenes import OOD_MEAN, shifted_variants
 from canon_gym.ood_variants.shift import has_factors
 
@@ -29,6 +30,13 @@ def marked(name: str, oracle: bool) -> str:
     return f"{name} (oracle)" if oracle else name
 
 
+def rate_cells(row: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """A policy's cells, and then its OOD mean in the shape of one."""
+    if not (ood := row["ood"]):
+        return dict(row["cells"])
+    return {**row["cells"], OOD_MEAN: {**ood, "rate": ood["mean"]}}
+
+
 def is_suite(about: dict[str, Any]) -> bool:
     return any(map(has_factors, about["variants"].values()))
 
@@ -37,6 +45,7 @@ def task_tables(task: str, about: dict[str, Any]) -> dict[str, Table]:
     tables = {
         "success": _success(task, about),
         "sweeps": _sweeps(task, about),
+        "attribution": _attribution(task, about),
         "errors": _errors(task, about),
         "lost": _lost(task, about),
         "not_found": _not_found(task, about),
@@ -49,21 +58,58 @@ def task_tables(task: str, about: dict[str, Any]) -> dict[str, Table]:
 
 
 def overall_tables(summary: dict[str, Any]) -> dict[str, list[Table]]:
-    """Of a run of several tasks: the mean over them, and each policy's table of tasks by variants."""
-    if not (about := summary.get("overall")):
-        return {}
-    by_task = [_by_task(summary, policy) for policy in about["policies"]]
-    return {"overall": [_explained(_success(ALL_TASKS, about))], "by_task": list(map(_explained, by_task))}
+    """Those of the whole run: any curves and, with several tasks, their mean and each policy's tasks by variants."""
+    tables = {"curves": [_curves(summary)]}
+    if about := summary.get("overall"):
+        tables = {
+            "overall": [_success(ALL_TASKS, about)],
+            **tables,
+            "by_task": [_by_task(summary, policy) for policy in about["policies"]],
+            "overall_methods": [_methods(ALL_TASKS, about), _method_comparisons(ALL_TASKS, about)],
+        }
+    return {kind: [_explained(table) for table in each if table.rows] for kind, each in tables.items()}
+
+
+def _curves(summary: dict[str, Any]) -> Table:
+    curves = curve_rows(summary)
+    points = [(name, step, row, rate_cells(row)) for name, rows in curves.items() for step, row in rows.items()]
+    columns = [column for column in ("ID", OOD_MEAN) if any(column in cells for *_, cells in points)]
+    rows = [
+        [marked(name, row["setup"]["oracle"]), str(step), *(_brief(cells.get(column), True) for column in columns)]
+        for name, step, row, cells in points
+    ]
+    note = "Success in %, with 95% intervals. The best of several steps flatters: score it again on other seeds."
+    return Table("Success by training step", ["Policy", "Step", *columns], rows, note, labels=2)
+
+
+def _attribution(task: str, about: dict[str, Any]) -> Table:
+    names = dict(zip(about["policies"], dict(_rows(about)), strict=True))
+    rows = [
+        [names[c["policy"]], c["variant"], c["factor"], _difference(c["alone"]), _difference(c["with_the_rest"])]
+        for c in about.get("attribution", [])
+    ]
+    note = (
+        "Points of success that a factor costs, on the same scenes, with 95% intervals; the costliest first. Alone: "
+        "ID less the factor by itself. With the rest: the variant without the factor, less the whole variant. The "
+        "two differ where factors interact, as when either one is enough to fail."
+    )
+    header = ["Policy", "Variant", "Factor", "Alone", "With the rest"]
+    return Table(f"{task}: what each factor costs", header, rows, note, labels=3)
+
+
+def _difference(c: dict[str, Any] | None) -> str:
+    if c is None:
+        return _flagged(MISSING, True)
+    return _flagged(f"{_percent(c['difference'], '+')}\n{_span(c['interval'], '+')}", c["incomplete"])
 
 
 def _by_task(summary: dict[str, Any], policy: str) -> Table:
     about = summary["overall"]
-    shifted = bool(shifted_variants(about))
+    columns = [*about["variants"], *([OOD_MEAN] if shifted_variants(about) else [])]
 
     def line(name: str, row: dict[str, Any], intervals: bool) -> list[str]:
-        cells = [row["cells"].get(variant) for variant in about["variants"]]
-        cells += [row["ood"] and {**row["ood"], "rate": row["ood"]["mean"]}] if shifted else []
-        return [name, *(_brief(cell, intervals) for cell in cells)]
+        cells = rate_cells(row)
+        return [name, *(_brief(cells.get(column), intervals) for column in columns)]
 
     rows = [
         line(marked(task, row["setup"]["oracle"]), row, False)
@@ -73,7 +119,7 @@ def _by_task(summary: dict[str, Any], policy: str) -> Table:
     mean = about["policies"][policy]
     note = "Success in %. The mean has a 95% interval, stratified by task."
     note += f" {ORACLE_NOTE}" if mean["setup"]["oracle"] else ""
-    header = ["Task", *about["variants"], *([OOD_MEAN] if shifted else [])]
+    header = ["Task", *columns]
     return Table(f"{marked(policy, mean['setup']['oracle'])}: by task", header, [*rows, line("Mean", mean, True)], note)
 
 
@@ -114,13 +160,16 @@ def _rows(about: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     return ((marked(policy, row["setup"]["oracle"]), row) for policy, row in about["policies"].items())
 
 
-def _rate(cell: dict[str, Any] | None) -> str:
+def _rate(cell: dict[str, Any] | None, tasks: int) -> str:
     if cell is None:
         return MISSING
     lines = [_percent(cell["rate"])]
     if cell["interval"]:
-        count = f"{cell['tasks']} tasks" if "tasks" in cell else f"{cell['successes']}/{cell['episodes']}"
-        lines += [_span(cell["interval"]), count]
+        lines.append(_span(cell["interval"]))
+        if "tasks" not in cell:
+            lines.append(f"{cell['successes']}/{cell['episodes']}")
+        elif cell["tasks"] < tasks:
+            lines.append(f"{cell['tasks']} of {tasks} tasks")
     lines += _error_count(cell)
     if cell["lost"]:
         lines.append(f"{INCOMPLETE}: {cell['lost']} lost")
@@ -128,7 +177,7 @@ def _rate(cell: dict[str, Any] | None) -> str:
 
 
 def _success(task: str, about: dict[str, Any]) -> Table:
-    shifted, rows = len(about["variants"].keys() - {"ID"}) > 0, []
+    shifted, rows = shifted_variants(about), []
     for name, row in _rows(about):
         setup, ood = row["setup"], row["ood"]
         seen = ", ".join([setup["view"], *(f"{setup[key]} {key}" for key in ("masks", "depth") if setup[key])])
@@ -141,7 +190,7 @@ def _success(task: str, about: dict[str, Any]) -> Table:
                 _flagged(_percent(ood["worst"]), ood["incomplete"]),
                 _flagged(_percent(ood["retained"]), ood["retained_incomplete"]),
             ]
-        rates = [_rate(row["cells"].get(variant)) for variant in about["variants"]]
+        rates = [_rate(row["cells"].get(variant), len(about.get("tasks", ()))) for variant in about["variants"]]
         rows.append([f"{name}\n{seen}", *rates, *(overall if shifted else [])])
     note = "Success in %, with 95% Wilson intervals."
     if "tasks" in about:
@@ -150,12 +199,14 @@ def _success(task: str, about: dict[str, Any]) -> Table:
         note += " Retained is the OOD mean as a share of ID."
     if any(_error_count(cell) for row in about["policies"].values() for cell in row["cells"].values()):
         note += " Errors count as failures."
+    if "parts" in about:
+        note += ' The variants with "only" or "without" serve the attribution, and are in no mean.'
     if left_out := about.get("left_out"):
         note += f" Left out, and in no mean, since this task and its cameras cannot show them: {', '.join(left_out)}."
     if any(row["setup"]["oracle"] for row in about["policies"].values()):
         note += f" {ORACLE_NOTE}"
     header = ["Policy", *about["variants"], *([OOD_MEAN, "Worst", "Retained"] if shifted else [])]
-    if is_suite(about):  # Its many variants go down the page.
+    if is_suite(about) or "parts" in about:  # Its many variants go down the page.
         header, *rows = map(list, zip(["Variant", *header[1:]], *rows, strict=True))
     return Table(task, header, rows, note)
 
@@ -223,7 +274,7 @@ def _comparisons(task: str, about: dict[str, Any]) -> Table:
             names[c["policy"]],
             c["variant"],
             c["against_variant"] if c["against_policy"] == c["policy"] else names[c["against_policy"]],
-            _flagged(f"{_percent(c['difference'], '+')}\n{_span(c['interval'], '+')}", c["incomplete"]),
+            _difference(c),
             str(c["pairs"]),
             _p(c["p"]),
             _p(c["p_holm"]),
@@ -232,11 +283,11 @@ def _comparisons(task: str, about: dict[str, Any]) -> Table:
         for c in about["comparisons"]
     ]
     note = (
-        "Differences in points on the same scenes, with 95% intervals. p is McNemar's exact test. The verdict "
-        "follows p after Holm's adjustment over this table, at 0.05; inconclusive does not mean equal."
+        "Secondary results. Differences in points on the same scenes, with 95% intervals. p is McNemar's exact test. "
+        "The verdict follows p after Holm's adjustment over this table alone, at 0.05; inconclusive is not equal."
     )
     header = ["Policy", "Variant", "Against", "Difference", "Pairs", "p", "Holm p", "Verdict"]
-    return Table(f"{task}: paired differences", header, rows, note, labels=3)
+    return Table(f"{task}: paired differences by variant", header, rows, note, labels=3)
 
 
 def iou_keys(tasks: Iterable[dict[str, Any]]) -> list[str]:
@@ -297,7 +348,7 @@ def _method_comparisons(task: str, about: dict[str, Any]) -> Table:
             names[c["method"]],
             c["variant"],
             names[c["against"]],
-            _flagged(f"{_percent(c['difference'], '+')}\n{_span(c['interval'], '+')}", c["incomplete"]),
+            _difference(c),
             _flagged(c["verdict"], c["incomplete"]),
         ]
         for c in about["method_comparisons"]

@@ -1,5 +1,6 @@
 """The evaluator's side of its worker processes: starting them, hearing them, and replacing them."""
 
+import atexit
 import os
 import pickle
 import queue
@@ -8,11 +9,15 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from canon_gym.envs.task import Task
+from canon_gym.envs.tasks import BUILT_IN
 from canon_gym.errors import CanonError, SetupError
 from canon_gym.evaluation.worker import Report
 
@@ -21,6 +26,7 @@ START_UP_SECONDS = 120
 SIMULATOR_FAILED = "The simulator's process failed"
 _FAILED_STARTS = 8
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LP_NUM_THREADS"), "1")
+_parked: list[tuple[tuple, "Workers"]] = []
 
 
 class Loss(NamedTuple):
@@ -124,7 +130,37 @@ class Workers:
             raise SetupError(f"No worker gets as far as a first frame. {reason}. `canon-gym doctor` may tell why.")
         return Loss(range(index, self._slots, self._count), worker.owed[0] if worker.owed else None, reason)
 
+    def park(self, tasks: Iterable[Task]) -> None:
+        """Leave the idle workers, with their simulators, for the next run. They end with this process."""
+        Workers.end_parked()
+        parked = Workers(self._count, self._slots, self._timeout)
+        parked._inbox, parked._running, self._running = self._inbox, self._running, {}
+        _parked.append((self._conditions(tasks), parked))
+
+    def adopt(self, tasks: Iterable[Task]) -> None:
+        """Before the first command: take the parked workers, if they are as new ones would be."""
+        for conditions, parked in _parked:
+            alive = all(worker.process.poll() is None for worker in parked._running.values())
+            if conditions == self._conditions(tasks) and alive and not self._running:
+                self._inbox, self._running, parked._running = parked._inbox, parked._running, {}
+        Workers.end_parked()
+
+    def _conditions(self, tasks: Iterable[Task]) -> tuple:
+        """A worker knows a task by its name, and the user may register another under it."""
+        custom = [task for task in tasks if task.name not in BUILT_IN]
+        return self._count, self._slots, custom, Path.cwd(), list(sys.path), dict(os.environ)
+
+    @staticmethod
+    def end_parked() -> None:
+        while _parked:
+            _parked.pop()[1].close()
+
     def close(self) -> None:
         for worker in self._running.values():
             worker.kill()
         self._running.clear()
+
+
+atexit.register(Workers.end_parked)
+# A forked child, such as a data loader's, must neither use nor end its parent's.
+os.register_at_fork(after_in_child=_parked.clear)

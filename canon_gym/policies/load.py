@@ -48,27 +48,23 @@ def load_policy(spec: Any, task: Task | str | None = None, device: str = "cpu", 
     if name.startswith(("ws://", "wss://")):
         from canon_gym.policies.remote import RemotePolicy
 
-        _check_options(name, options, "n_action_steps")
+        for key in options:
+            one_of(f"option of {name}", key, ["n_action_steps", *POLICY_KEYWORDS, *SETTINGS])
         return _declaring(RemotePolicy(name, timeout, options.pop("n_action_steps", None)), name, options)
     if is_checkpoint(spec):
         return _from_weights(name, task, device, options)
     if ":" in name:
-        _check_options(name, options)
-        return _declaring(from_factory(name), name, options)
+        policy, declared = from_factory(name, options)
+        return _declaring(policy, name, declared)
     raise InputError(
         f"Unknown policy {spec!r}, and no such folder. Valid: expert, bundled:NAME, a checkpoint folder, the hub "
         "name of a LeRobot checkpoint, module:factory, ws://host:port."
     )
 
 
-def _check_options(name: str, options: Mapping[str, Any], *more: str) -> None:
-    for key in options:
-        one_of(f"option of {name}", key, [*more, *POLICY_KEYWORDS, *SETTINGS])
-    EnvConfig(channels=options.get("channels"))  # As an attribute, anything but names would declare nothing.
-
-
 def _declaring(policy: Policy, name: str, options: Mapping[str, Any]) -> Policy:
     """An option stands for the attribute that the policy lacks."""
+    EnvConfig(channels=options.get("channels"))  # As an attribute, anything but names would declare nothing.
     declared = {**policy.inputs, **declared_inputs(policy)}
     declared |= {"observed_frames": policy.observed_frames} if policy.observed_frames != 1 else {}
     for key, value in options.items():

@@ -5,13 +5,15 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from canon_gym.errors import InputError
+from canon_gym.config import POLICY_KEYWORDS
+from canon_gym.errors import InputError, one_of
 from canon_gym.policies.policy import SETTINGS, Policy, StepContext, as_actions, declared_inputs, seed_step
 
 _RESET_ARGUMENTS = ("seed", "instruction")
@@ -141,21 +143,43 @@ def _check_eval_mode(policy: Any) -> None:
                 )
 
 
-def from_factory(spec: str) -> Policy:
-    """`module:factory`, where `factory()` returns the policy."""
-    try:
+def from_factory(spec: str, options: Mapping[str, Any]) -> tuple[Policy, dict[str, Any]]:
+    """`module:factory`, where `factory(**arguments)` returns the policy; and the options that are left to declare.
+
+    An option is an argument if the factory takes it. One that is also a declaration, such as `view`, is both.
+    """
+    with _loading(spec):
         factory = pkgutil.resolve_name(spec)
-        made = factory()
-    except Exception as error:
-        raise InputError(
-            f"The policy {spec!r} does not load: {type(error).__name__}: {error}. It must name an importable "
-            "module and, in it, a function without arguments that returns the policy: mine:make for make() in mine.py."
-        ) from error
-    policy = made if isinstance(made, Policy) else UserPolicy(made, factory)
+        parameters = inspect.signature(factory).parameters.values() if options else ()
+    named = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    declared = {key: value for key, value in options.items() if key in (*POLICY_KEYWORDS, *SETTINGS)}
+    arguments = {key: value for key, value in options.items() if key in named or key not in declared}
+    if not any(each.kind == each.VAR_KEYWORD for each in parameters):
+        for key in arguments:
+            one_of(f"option of {spec}", key, dict.fromkeys([*named, *POLICY_KEYWORDS, *SETTINGS]))
+    build = partial(factory, **arguments)
+    with _loading(spec):
+        made = build()
+    policy = made if isinstance(made, Policy) else UserPolicy(made, build)
     # What a factory function declares holds for what it makes.
     if inspect.isfunction(factory):
         policy.inputs = {**declared_inputs(factory), **policy.inputs}
         vars(policy).update({key: vars(factory)[key] for key in SETTINGS if key in vars(factory)})
     if source := getattr(sys.modules[spec.partition(":")[0]], "__file__", None):
         policy.about = {**policy.about, "module_sha256": hashlib.sha256(Path(source).read_bytes()).hexdigest()}
-    return policy
+    if arguments:
+        policy.about = {**policy.about, "arguments": arguments}
+    known = {**policy.inputs, **declared_inputs(policy), **{key: getattr(policy, key) for key in SETTINGS}}
+    return policy, {key: value for key, value in declared.items() if key not in arguments or known.get(key) != value}
+
+
+@contextmanager
+def _loading(spec: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise InputError(
+            f"The policy {spec!r} does not load: {type(error).__name__}: {error}. It must name an importable "
+            "module and, in it, a function that returns the policy: mine:make for make() in mine.py, or "
+            "'mine:make?path=a.pt' for make(path=\"a.pt\")."
+        ) from error

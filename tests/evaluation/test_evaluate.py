@@ -9,7 +9,7 @@ import pytest
 
 from canon_gym import evaluate
 from canon_gym.errors import InputError
-from canon_gym.evaluation.plan import Plan, Request
+from canon_gym.evaluation.plan import Episode, Plan, Request
 from canon_gym.evaluation.rollout import episode_job
 from canon_gym.evaluation.run import EpisodeErrors
 from canon_gym.evaluation.workers import Workers
@@ -121,12 +121,12 @@ def test_a_crashed_or_hung_worker_is_replaced_and_its_episode_retried(tmp_path):
 def test_a_slow_policy_is_not_taken_for_a_hung_worker(monkeypatch):
     plan = Plan(Request(("CanonLift-ID",), {"idle": Recorder(blind=True)}, 2, 0, {}, {}, None, "cpu", 60))
     with closing(Workers(count=1, slots=2, timeout=60)) as workers:
-        workers.send(0, episode_job(plan, next(plan.episodes())))
+        workers.send(0, episode_job(plan, Episode("CanonLift", "idle", "ID", 0)))
         while workers._inbox.empty():
             time.sleep(0.05)
         now = time.monotonic
         monkeypatch.setattr(time, "monotonic", lambda: now() + 100)  # A policy thinks, and the reply waits unread.
-        workers.send(1, episode_job(plan, next(plan.episodes())))
+        workers.send(1, episode_job(plan, Episode("CanonLift", "idle", "ID", 0)))
         assert workers.receive()[1] == []
 
 

@@ -81,7 +81,7 @@ def test_the_mean_weighs_tasks_equally_and_marks_what_it_lacks():
     assert (p["ood"]["incomplete"], q["cells"], q["ood"]) == (True, {}, None)
     table = results.tables("by_task")[0]
     assert table.title == "p (oracle): by task"
-    assert table.rows[0] == ["A (oracle)", "100.0", "25.0\n1 error", "25.0"]
+    assert table.rows[0] == ["A (oracle)", "100.0", "25.0\n1 error", "25.0\n1 error"]
     assert ["incomplete" in cell for cell in table.rows[2]] == [False, False, True, True]
 
 

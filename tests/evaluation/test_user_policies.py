@@ -43,7 +43,8 @@ def quick(warm_workers, monkeypatch):
     monkeypatch.setattr("canon_gym.evaluation.rollout.Workers", lambda *_: warm_workers)
     monkeypatch.setattr("canon_gym.evaluation.rollout.Rollouts.close", lambda _: None)
     monkeypatch.setattr("canon_gym.evaluation.media.Replays.render", lambda *_: None)
-    monkeypatch.setattr(Results, "_html", lambda _: "")
+    monkeypatch.setattr(Results, "_html", lambda *_: "")
+    monkeypatch.setattr(Results, "_plots", lambda _: {})
 
 
 def setup_of(policy, **inputs):
@@ -163,7 +164,7 @@ def test_an_error_fails_its_own_episode_alone_and_is_not_retried(tmp_path):
         with pytest.warns(EpisodeErrors, match="1 episodes ended in an error, and count as failures"):
             results = evaluate("CanonLift-ID", Batched(), episodes=4, out=tmp_path, **SMALL)
         assert ([e["steps"] for e in results.episodes], results.reused) == ([4, 1, 4, 4], reused)
-        assert "0/4; 1 error" in str(results)
+        assert "1 error" in str(results)
 
 
 def scaled(gain, **attributes):

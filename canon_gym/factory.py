@@ -1,10 +1,12 @@
 """What `gym.make` and `gym.make_vec` call."""
 
+import copy
 import os
 import pkgutil
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +20,12 @@ from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.envs.vector import ThreadedVectorEnv
 from canon_gym.errors import InputError, one_of, whole_number
+from canon_gym.frames import Frame
 from canon_gym.ood_variants import Shift, as_shifts, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer, channels_read
 from canon_gym.wrappers import AppearanceShift, Canonicalize, VectorCanonicalize
+
+Wrappers = Sequence[Callable[[gym.Env], gym.Env]]
 
 MAX_ENVS = 256
 _PERCEPTION = ("view", "masks", "depth", "palette", "prompts", "channels")
@@ -52,6 +57,17 @@ def _memory() -> int:
         ]
         limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
     return min(limits)
+
+
+class _OneSlot(Canonicalizer):
+    """Copies of it share their models among envs on several threads. A tracker tells those apart by `slot`."""
+
+    slot: int
+    lock: threading.Lock
+
+    def perceive(self, frame: Frame, slots: Any = None, *more: Any, **named: Any) -> Frame:
+        with self.lock:
+            return super().perceive(frame, [self.slot], *more, **named)
 
 
 class _Builder:
@@ -89,17 +105,35 @@ class _Builder:
         env, self._first = self._first or self._new_env(), None
         return _shifted(env, self._reads, self._shifts)
 
-    def vector_env(self, num_envs: int, max_episode_steps: int, autoreset_mode: AutoresetMode | str) -> VectorEnv:
+    def vector_env(
+        self, num_envs: int, max_episode_steps: int, autoreset_mode: AutoresetMode | str, wrappers: Wrappers
+    ) -> VectorEnv:
+        """Wrappers see what `gym.make` returns, so with any, each env has its view beneath them, and not in a batch."""
         task, new_env, reads, shifts = self._task, self._new_env, self._reads, self._shifts
+        viewed = bool(wrappers) and not self.raw
 
-        def limited(env: gym.Env) -> gym.Env:
-            return TimeLimit(OrderEnforcing(env), max_episode_steps)
+        def finished(env: gym.Env, view: Mapping[str, Any]) -> gym.Env:
+            env = TimeLimit(OrderEnforcing(Canonicalize(env, **view) if viewed else env), max_episode_steps)
+            return reduce(lambda inner, wrapper: wrapper(inner), wrappers, env)
 
+        batched = None if self.raw or viewed else self.canonicalizer()
+        envs: VectorEnv
         if task.adapter.exclusive:
             # This maker is sent to other processes, so it must not hold the perception models.
-            makers = [lambda: limited(_shifted(new_env(), reads, shifts))] * num_envs
-            return AsyncVectorEnv(makers, context="spawn", autoreset_mode=autoreset_mode)
-        return ThreadedVectorEnv([lambda: limited(self.shifted_env())] * num_envs, autoreset_mode, task.adapter.threads)
+            view = {**self.perception, "device": self.device}
+            makers = [lambda: finished(_shifted(new_env(), reads, shifts), view)] * num_envs
+            envs = AsyncVectorEnv(makers, context="spawn", autoreset_mode=autoreset_mode)
+        else:
+            shared: Any = _OneSlot.from_config(self.config, task, self.device) if viewed else None
+            lock = threading.Lock()
+
+            def make(slot: int) -> gym.Env:
+                if own := copy.copy(shared):
+                    own.slot, own.lock = slot, lock
+                return finished(self.shifted_env(), {"view": own})
+
+            envs = ThreadedVectorEnv([partial(make, s) for s in range(num_envs)], autoreset_mode, task.adapter.threads)
+        return VectorCanonicalize(envs, batched) if batched else envs
 
     def batch(self, name: str, num_envs: int, max_episode_steps: int) -> VectorEnv:
         if self.config.channels:
@@ -138,6 +172,7 @@ def make_vector_env(
     max_episode_steps: int,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     backend: str = "cpu",
+    env_wrappers: Wrappers = (),
     **keywords: Any,
 ) -> VectorEnv:
     whole_number("num_envs", num_envs, 1, MAX_ENVS)
@@ -150,8 +185,9 @@ def make_vector_env(
             )
         if AutoresetMode(autoreset_mode) != AutoresetMode.NEXT_STEP:
             raise InputError('A GPU batch resets on the next step. For another autoreset_mode, use backend="cpu".')
+        if env_wrappers:
+            raise InputError('A GPU batch has no single envs to wrap. Wrap the batch, or use backend="cpu".')
         builder = _Builder(task, variant, num_envs, True, **{"device": "cuda", **keywords})
         return builder.batch(batch, num_envs, max_episode_steps)
     builder = _Builder(task, variant, num_envs, **keywords)
-    canonicalizer, envs = builder.canonicalizer(), builder.vector_env(num_envs, max_episode_steps, autoreset_mode)
-    return envs if builder.raw else VectorCanonicalize(envs, canonicalizer)
+    return builder.vector_env(num_envs, max_episode_steps, autoreset_mode, env_wrappers)

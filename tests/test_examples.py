@@ -11,9 +11,9 @@ from tests.support import ROBOMIMIC_KEYS, ROOT
 
 CORE = {
     "quick_start": ("", "Success: True"),
-    "own_policy": ("", "| servo (l0, learned masks) |"),
+    "own_policy": ("", "whether servo succeeds"),
     "vector_env": ("", "OOD2: 4 of 4"),
-    "imitation": ("--demonstrations 1 --steps 2 --episodes 1", "| cloned (l0, learned masks) |"),
+    "imitation": ("--demonstrations 1 --steps 2 --episodes 1", "whether cloned succeeds"),
 }
 
 
@@ -37,7 +37,7 @@ def test_those_of_the_core(name, tmp_path):
 
 def test_stable_baselines(make, tmp_path):
     pytest.importorskip("stable_baselines3.common.env_checker").check_env(make(reward="dense"))
-    assert "| ppo (rgb) |" in run("reinforcement", tmp_path, "--view rgb --steps 1 --envs 1 --episodes 1")
+    assert "whether PPO succeeds" in run("reinforcement", tmp_path, "--view rgb --steps 1 --envs 1 --episodes 1")
 
 
 @pytest.mark.filterwarnings("ignore:::torchvision")  # robomimic calls it the old way.
@@ -60,4 +60,6 @@ def test_a_robomimic_checkpoint(tmp_path):
     env_meta = json.loads(json.dumps({"env_name": "Lift", "env_kwargs": settings}))
     train_utils.save_model(model, config, env_meta, {"all_shapes": shapes, "ac_dim": 7}, tmp_path / "bc.pth")
     shown = run("robomimic_policy", tmp_path, "bc.pth --episodes 1 --max-steps 2")
-    assert shown.partition("| bc.pth (rgb) |")[2].count("0/1)") == 4, "each cell is one episode, without an error"
+    assert "bc.pth" in shown and shown.count(" 0/1") == 4 and "error" not in shown, (
+        "each cell is one episode, without an error"
+    )

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import iterate
 
 from canon_gym.cores import MAX_THREADS, crowded, usable_cores
 from canon_gym.envs.task_env import checked_action
@@ -44,10 +45,11 @@ class ThreadedVectorEnv(SyncVectorEnv):
 
     def step(self, actions: Any) -> Any:
         # Checked as a whole first, so that one bad action leaves every env where it was.
-        actions = checked_action(actions, self.action_space)
+        if isinstance(self.action_space, gym.spaces.Box):  # A wrapper may take other actions.
+            actions = checked_action(actions, self.action_space)
         if not self._threads:
             return super().step(actions)
-        for env, action in zip(self._ahead, actions, strict=True):
+        for env, action in zip(self._ahead, iterate(self.action_space, actions), strict=True):
             env.begin(self._pool, action)
         with crowded():
             return super().step(actions)

@@ -25,11 +25,8 @@ class _Entry(NamedTuple):
 
 
 def paper_tables(summary: Mapping[str, Any]) -> str:
-    name, about = (
-        (f"as a mean over {len(summary['tasks'])} tasks", summary["overall"])
-        if "overall" in summary
-        else next(iter(summary["tasks"].items()))
-    )
+    task, about = next(iter(summary["tasks"].items()))
+    about = summary.get("overall", about)
     shifted = shifted_variants(about)
     columns = [*(["ID"] if "ID" in about["variants"] else []), *shifted, *([OOD_MEAN] if shifted else [])]
     policies = list(about["policies"])
@@ -39,7 +36,9 @@ def paper_tables(summary: Mapping[str, Any]) -> str:
     grid: list[Sequence[str]] = [["Variant", *names], *([a, *b] for a, b in zip(labels, by_column, strict=True))]
     if len(columns) <= _ACROSS:
         grid = list(zip(["Policy", *names], *grid[1:], strict=True))
-    caption = f"Success (%) {name if 'tasks' in about else f'on {name}'}. Brackets hold 95% intervals{', stratified by task' if 'tasks' in about else ''}."
+    caption = f"Success (%) on {task}, with 95% intervals in brackets."
+    if "tasks" in about:
+        caption = f"Mean success (%) over {len(about['tasks'])} tasks, with 95% stratified intervals in brackets."
     lines = [r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {' '.join(note.split())}" for note in summary["notes"])]
     caption += " Episodes were stopped early, and the intervals allow for that." if "stop_early" in summary else ""
     lines += _floats([_row(grid[0])], grid[1:], caption, "tab:success", len(columns) > _ACROSS and bool(shifted))

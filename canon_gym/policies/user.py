@@ -15,6 +15,7 @@ import numpy as np
 from canon_gym.config import POLICY_KEYWORDS
 from canon_gym.errors import InputError, one_of
 from canon_gym.policies.policy import SETTINGS, Policy, StepContext, as_actions, declared_inputs, seed_step
+from canon_gym.policies.sb3 import adapted
 
 _RESET_ARGUMENTS = ("seed", "instruction")
 
@@ -26,6 +27,7 @@ class UserPolicy(Policy):
     """
 
     def __init__(self, first: Any, factory: Callable[[], Any] | None = None) -> None:
+        first = adapted(first)
         if isinstance(first, type):
             raise InputError(f"{first.__name__} is a class, not a policy. Pass an instance: {first.__name__}().")
         if not (callable(first) or hasattr(first, "predict_action_chunk")):
@@ -70,7 +72,7 @@ class UserPolicy(Policy):
         if not (self._factory and self._remembers and self.parallel_episodes):
             return self._instances[0]
         if slot not in self._instances:
-            self._instances[slot] = self._factory()
+            self._instances[slot] = adapted(self._factory())
         return self._instances[slot]
 
     def _act(self, observation: dict[str, np.ndarray], context: StepContext) -> np.ndarray:

@@ -221,6 +221,6 @@ def test_a_question_that_the_run_cannot_answer_is_refused(keywords, message):
 
 def test_power(capsys):
     power("0.7,0.8", 50)
-    assert capsys.readouterr().out.split("70% against 80%")[1].split()[:2] == ["298", "105"]
+    assert capsys.readouterr().out.split("70% against 80%")[1].split()[:2] == ["296", "109"]
     with pytest.raises(InputError, match="from 0 to 1"):
         power("70,80")

@@ -6,7 +6,7 @@ import pkgutil
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -114,7 +114,9 @@ class _Builder:
 
         def finished(env: gym.Env, view: Mapping[str, Any]) -> gym.Env:
             env = TimeLimit(OrderEnforcing(Canonicalize(env, **view) if viewed else env), max_episode_steps)
-            return reduce(lambda inner, wrapper: wrapper(inner), wrappers, env)
+            for wrapper in wrappers:
+                env = wrapper(env)
+            return env
 
         batched = None if self.raw or viewed else self.canonicalizer()
         envs: VectorEnv

@@ -17,7 +17,7 @@ def add_parts(variants: dict[str, tuple[Shift, ...]], compounds: Sequence[str]) 
     for compound in compounds:
         if len(shifts := variants.get(compound, ())) < 2 or "ID" not in variants:
             continue
-        factors, added = _factor_names(shifts), {}
+        factors, added = _factor_names(shifts), dict[str, tuple[Shift, ...]]()
         for index, factor in enumerate(factors):
             only = f"{compound} only {factor}"
             without = f"{compound} only {factors[1 - index]}" if len(shifts) == 2 else f"{compound} without {factor}"

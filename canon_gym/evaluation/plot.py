@@ -70,7 +70,7 @@ def task_map(summary: dict[str, Any], policy: str) -> Figure:
 
 def curve_plot(summary: dict[str, Any]) -> Figure:
     """Success against training step, in ID and as the OOD mean."""
-    curves, handles = curve_rows(summary), []
+    curves, handles = curve_rows(summary), list[Any]()
     columns = [
         c for c in ("ID", OOD_MEAN) if any(c in rate_cells(r) for rows in curves.values() for r in rows.values())
     ]
@@ -105,7 +105,11 @@ def _heat(figure: Figure, cells: list[list[Any]], down: list[str], across: list[
     axes, rates = figure.subplots(), 100 * np.array([[c and c["rate"] for c in row] for row in cells], float)
     for (y, x), rate in np.ndenumerate(rates):
         if cell := cells[y][x]:
-            style = {"color": "white" if rate < 55 else "black", "size": 8 if brief else 10, "in_layout": False}
+            style: dict[str, Any] = {
+                "color": "white" if rate < 55 else "black",
+                "size": 8 if brief else 10,
+                "in_layout": False,
+            }
             axes.text(x, y, _heat_text(cell, brief), ha="center", va="center", **style)
     mesh = axes.pcolormesh(
         np.arange(len(across) + 1) - 0.5, np.arange(len(down) + 1) - 0.5, rates, vmin=0, vmax=100, edgecolors="white"

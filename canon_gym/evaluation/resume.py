@@ -108,7 +108,9 @@ def _changes(earlier: dict[str, Any], now: dict[str, Any], scored: set[tuple[str
     if earlier.get("stop_early") or now.get("stop_early"):
         # A design that is changed after a look at the data no longer holds its level.
         designs = [{key: each.get(key) for key in ("stop_early", "compare", "episodes")} for each in (earlier, now)]
-        changes += [f"{change}, and early stopping fixes it at the start" for change in differences(*designs)]
+        changes += [
+            f"{change}, and early stopping fixes it at the start" for change in differences(designs[0], designs[1])
+        ]
     return changes
 
 

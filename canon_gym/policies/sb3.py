@@ -29,7 +29,8 @@ class SB3Policy:
             )
         self._model, self._zeros = model, one_of("padding", padding, ("first", "zeros")) == "zeros"
         self._normalize = normalize or model.get_vec_normalize_env()
-        if self._normalize is None and model._last_original_obs is not None:
+        # An off-policy model keeps these observations either way, so its file does not tell.
+        if self._normalize is None and model._last_original_obs is not None and not hasattr(model, "replay_buffer"):
             raise InputError(
                 "This model was trained with VecNormalize, and was loaded without it. Evaluate "
                 "canon_gym.rl.SB3Policy(model, normalize=VecNormalize.load(...))."

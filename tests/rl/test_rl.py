@@ -10,6 +10,7 @@ import pytest
 from canon_gym import evaluate
 from canon_gym.errors import InputError
 from canon_gym.policies.load import load_policy
+from canon_gym.policies.policy import StepContext
 from canon_gym.rl import FixedHorizon, SB3Policy, StackFrames, make_sb3_env, make_vec
 from canon_gym.seeding import training_seed
 from tests.support import DEVELOPMENT_SEED, expert_episode, same
@@ -90,3 +91,12 @@ def test_a_model_is_evaluated_on_what_it_was_trained_on(padding, tmp_path, monke
     model.save(tmp_path / "ppo")
     with pytest.raises(InputError, match="loaded without it"):
         load_policy(sb3.PPO.load(tmp_path / "ppo"))
+
+
+def test_an_off_policy_model_is_a_policy():
+    sb3 = pytest.importorskip("stable_baselines3")
+    with closing(make_sb3_env("CanonLift-ID", 1, **SMALL)) as envs:
+        model = sb3.SAC("MultiInputPolicy", envs, buffer_size=8, seed=0).learn(4)
+        observation = {key: values[0] for key, values in envs.reset().items()}
+    (action,) = load_policy(model).predict({k: v[None] for k, v in observation.items()}, [StepContext(0, 0, 0, "")])
+    np.testing.assert_allclose(action, model.predict(observation, deterministic=True)[0])

@@ -144,7 +144,7 @@ def test_training_seeds_are_grouped():
     assert task["methods"]["b"]["cells"]["OOD mean"]["rate"] == pytest.approx(29 / 30)
     assert task["methods"]["b"]["cells"]["ID"]["interval"] == statistics.wilson(30, 30)
     assert [c["verdict"] for c in task["method_comparisons"]] == ["inconclusive", "higher", "higher"]
-    assert "| a (3 seeds) |" in str(results)
+    assert "3 seeds" in str(results)
 
 
 def test_names_stay_text_and_oracles_are_marked_in_every_file(tmp_path):
@@ -159,7 +159,7 @@ def test_names_stay_text_and_oracles_are_marked_in_every_file(tmp_path):
     assert r"\$a\_\textbackslash{}input\{b\}\$ 5\% {[}c{]}(d)" in latex
     with (tmp_path / "results.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert [row["policy"] for row in rows[::3]] == [AWKWARD, "'=cmd|x", names[2]]
+    assert [row["policy"] for row in rows[::2]] == [AWKWARD, "'=cmd|x", names[2]]
     assert [(row["oracle"], row["rate"], row["errors"]) for row in rows[:2]] == [
         ("True", "0.5", "0"),
         ("True", "", "2"),

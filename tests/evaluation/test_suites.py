@@ -190,7 +190,7 @@ def test_the_report_says_where_success_halves_or_that_it_never_does(tmp_path):
     results.write(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert AWKWARD not in page
-    assert re.findall(r'svg\+xml[^>]* alt="(\w+ \w+ \w+)', page) == ["A heat map", "Success and mask"]
+    assert re.findall(r'svg\+xml[^>]* alt="(\w+ \w+ \w+)', page) == ["Success by variant", "Success and mask"]
 
 
 @pytest.mark.once

@@ -15,8 +15,10 @@ from canon_gym.envs.task_env import TaskEnv, channel_space
 from canon_gym.errors import InputError
 from canon_gym.frames import ROLES, Frame, stack
 from canon_gym.perception.canonicalizer import CAMERA, Canonicalizer
+from canon_gym.perception.source import ORACLE
 from canon_gym.views import Palette
 from canon_gym.wrappers.images import chosen_keys, entries, image_shapes, rewritten
+from canon_gym.wrappers.scene_source import scene_source, with_names
 
 Capture = Callable[..., Sequence[Frame]]
 """`TaskEnv.capture` of each slot."""
@@ -50,6 +52,9 @@ class _Rewriter:
         **options: Any,
     ) -> None:
         ours, boxes = isinstance(base, TaskEnv), dict(entries(space))
+        plain = base is not None and not ours
+        # A plain MuJoCo env is no scene that a segmenter knows by name, so only the oracle gets its task.
+        oracle = plain and ORACLE in (options.get("masks"), options.get("depth"))
         self._shown = _image_keys(space, base, keys)
         if not self._shown or not all(self._present(camera, _CHANNELS, boxes) for camera in self._shown):
             raise InputError(
@@ -57,15 +62,18 @@ class _Rewriter:
                 "images are scaled, stacked or transposed."
             )
         if not isinstance(view, Canonicalizer):
-            view = Canonicalizer(view, cameras=list(self._shown), task=base.task if ours else None, **options)
+            view = Canonicalizer(view, cameras=list(self._shown), task=base.task if ours or oracle else None, **options)
         self.canonicalizer = view = view.showing(view.view_name, channels) if channels else view
         self._raw = {camera: self._present(camera, (*_CHANNELS, *view.reads), boxes) for camera in self._shown}
         if set(view.cameras) != set(self._raw):
             raise InputError(f"This Canonicalizer has the cameras {list(view.cameras)}, and the env {list(self._raw)}.")
         self._given = [channel for channel in view.reads if all(channel in raw for raw in self._raw.values())]
         self.missing = [channel for channel in view.reads if channel not in self._given]
-        if self.missing and not ours:
-            cure = 'so "sim" cannot serve. Pass your own model' if self.missing[0] in _CHANNELS else "so leave that out"
+        if self.missing and plain:
+            base.adopt(space)
+        elif self.missing and not ours:
+            names = "Pass your own model, or for a plain MuJoCo env its robot= and target="
+            cure = f'so "sim" cannot serve. {names}' if self.missing[0] in _CHANNELS else "so leave that out"
             raise InputError(f"This env has no {self.missing} of its own, {cure}.")
         if view.needs_target_text and not ours:
             raise InputError("Only a canon_gym env names its episode's target. Write the words out in prompts.")
@@ -141,7 +149,7 @@ class Canonicalize(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     The images are the `<camera>_image` entries. Without any, they are each uint8 Box of shape (H, W, 3): the
     observation itself, or an entry of its Dict at any depth. `keys` chooses others, as in "pixels/top".
-    `channels` adds `<camera>_<channel>` entries, as in `gym.make`.
+    `channels` adds `<camera>_<channel>` entries, as in `gym.make`. `names` are those of a plain MuJoCo env's parts.
     """
 
     def __init__(
@@ -155,15 +163,17 @@ class Canonicalize(gym.Wrapper, gym.utils.RecordConstructorArgs):
         prompts: Any = None,
         keys: str | Sequence[str] | None = None,
         channels: str | Sequence[str] = (),
+        **names: Any,
     ) -> None:
         if isinstance(env, VectorEnv):
             raise InputError("Canonicalize wraps a single env. For a vector env, use VectorCanonicalize.")
         _refuse_twice(env)
         options = {"masks": masks, "depth": depth, "palette": palette, "device": device, "prompts": prompts}
         options["channels"] = channels
-        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, view=view, keys=keys, **options)
-        gym.Wrapper.__init__(self, env)
-        self._rewrite = _Rewriter(env.observation_space, env.unwrapped, view, keys, **options)
+        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, view=view, keys=keys, **options, **names)
+        gym.Wrapper.__init__(self, env := with_names(env, names, always=True))
+        self._source = scene_source(env)
+        self._rewrite = _Rewriter(env.observation_space, self._source, view, keys, **options)
         self.canonicalizer, self.observation_space = self._rewrite.canonicalizer, self._rewrite.space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -176,7 +186,7 @@ class Canonicalize(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def _single(self, observation: Any, first: bool) -> Any:
         text = self.get_wrapper_attr("target_text") if self.canonicalizer.needs_target_text else None
-        return self._rewrite.single(observation, 0, first, text, self.unwrapped)
+        return self._rewrite.single(observation, 0, first, text, self._source)
 
 
 class VectorCanonicalize(VectorWrapper):
@@ -191,7 +201,7 @@ class VectorCanonicalize(VectorWrapper):
         example = vector.envs[0] if hasattr(vector, "envs") else spare or vector
         _refuse_twice(env)
         _refuse_twice(example)
-        self._rewrite = _Rewriter(env.single_observation_space, example.unwrapped, view, **options)
+        self._rewrite = _Rewriter(env.single_observation_space, scene_source(example), view, **options)
         if spare:
             spare.close()
         self.canonicalizer = self._rewrite.canonicalizer

@@ -44,5 +44,12 @@ def chosen_keys(keys: str | Sequence[str], valid: Mapping[str, Any]) -> list[str
     return [one_of("image", key, valid) for key in dict.fromkeys([keys] if isinstance(keys, str) else keys)]
 
 
+def find_wrapper(env: Any, kind: type) -> Any:
+    """The outermost layer of the env that is of this kind, or None."""
+    while env is not None and not isinstance(env, kind):
+        env = env.env if isinstance(env, gym.Wrapper) else None
+    return env
+
+
 def _below(key: str, name: object) -> str:
     return f"{key}/{name}" if key else str(name)

@@ -2,8 +2,9 @@
 
 import weakref
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 import gymnasium as gym
@@ -17,7 +18,7 @@ from canon_gym.envs.gymnasium_mujoco.roles import find_roles, flat_meshes
 from canon_gym.envs.mujoco import tabletop
 from canon_gym.envs.mujoco.scene import MUJOCO_GROUPS, MujocoScene
 from canon_gym.envs.task import Task
-from canon_gym.errors import CanonError, InputError, SetupError, one_of
+from canon_gym.errors import CanonError, InputError, one_of
 from canon_gym.frames import Frame, Label
 
 _POSES = [
@@ -35,12 +36,10 @@ class EnvModel:
     """An env's model and data, with its renderers replaced."""
 
     def __init__(self, env: gym.Env) -> None:
-        if not hasattr(mujoco, "mj_copyData"):
-            raise SetupError(f"A plain MuJoCo env needs mujoco 3.3 or later, not {mujoco.__version__}. Upgrade it.")
         self.env, self.data = env, find_data(env)
         self.model: mujoco.MjModel = self.data.model
         self.renderers = replace_renderers(env, self.data)
-        self._saved = mujoco.MjData(self.model)
+        self._save, self._restore = _saver(self.data)
         self._places = [getattr(self.model, name) for name in _PLACES]
         self.names = {camera: name for camera in range(self.model.ncam) if (name := self.model.camera(camera).name)}
         """Of the cameras, by id."""
@@ -55,7 +54,7 @@ class EnvModel:
         if not self.renderers:
             _copy(pairs)
             return None
-        mujoco.mj_copyData(self._saved, self.model, self.data)
+        self._save()
         places = [(array, array.copy()) for array in self._places]
         for renderer in self.renderers:
             renderer.camera = None
@@ -72,7 +71,7 @@ class EnvModel:
             ) from error
         finally:
             _copy(places)
-            mujoco.mj_copyData(self.data, self.model, self._saved)
+            self._restore()
         return next((renderer.camera for renderer in self.renderers if renderer.camera is not None), None)
 
     def default_camera(self) -> str:
@@ -158,11 +157,22 @@ def _copy(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
         copy[...] = source
 
 
+def _saver(data: mujoco.MjData) -> tuple[Callable[[], object], Callable[[], object]]:
+    """Functions that save the data, and that put it back."""
+    model, saved = data.model, mujoco.MjData(data.model)
+    if hasattr(mujoco, "mj_copyData"):
+        return partial(mujoco.mj_copyData, saved, model, data), partial(mujoco.mj_copyData, data, model, saved)
+    # MuJoCo 3.3.0 has none. This leaves out the contacts and constraints, which the next step finds anew.
+    fixed = [name for name in vars(mujoco.MjData) if isinstance(a := getattr(saved, name), np.ndarray) and a.size]
+    pairs = shared_arrays(saved, data, fixed)
+    return partial(_copy, pairs), partial(_copy, [(live, copy) for copy, live in pairs])
+
+
 def _assets(model: mujoco.MjModel) -> mujoco.MjModel:
     """The first live model with the same meshes and textures, so that envs share what the renderer builds of them."""
     planes = model.geom_size[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)]
     arrays = [*(getattr(model, name) for name in _ASSETS), planes, model.mat_texrepeat]
-    key = (*map(zlib.crc32, arrays), model.stat.extent, repr(model.vis))
+    key = (*map(zlib.crc32, arrays), model.stat.extent, *map(repr, (model.vis.quality, model.vis.map, model.vis.rgba)))
     return _shared_assets.setdefault(key, model)
 
 

@@ -107,7 +107,7 @@ def _rerender(env: TaskEnv, stored: Demonstration, seed: int, shifts: tuple[Shif
     successes, fitting = [], 0
     for state, action in zip(states, actions, strict=True):
         if steps:
-            successes.append(env.restore(state))
+            successes.append(env.restore(state, actions[len(steps) - 1]))
             observation = env.observation()
         steps.append(rows.row(env, observation))
         fitting += not env.controllable or env.controllable.fits(action)

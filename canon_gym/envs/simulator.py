@@ -119,8 +119,9 @@ class Restorable(Protocol):
     def load(self, model_file: str, state: np.ndarray) -> None:
         """Like `reset`, into a stored episode's scene and first `snapshot`. A scene that is not this one is refused."""
 
-    def restore(self, state: np.ndarray) -> bool:
-        """Take on a `snapshot`, and say whether the task is done in it."""
+    def restore(self, state: np.ndarray, action: np.ndarray | None = None) -> bool:
+        """Take on a `snapshot`, and say whether the task is done in it. Give the action that led there if a step is to
+        follow: a snapshot leaves out what the grippers were told."""
 
     def object_observation(self) -> dict[str, np.ndarray]:
         """robomimic's `object`, if the task has one. It is for datasets, and in no live observation."""

@@ -131,10 +131,10 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         except InputError as error:
             raise InputError(f"{stored.name} cannot be restored. {error}") from error
 
-    def restore(self, state: np.ndarray) -> bool:
+    def restore(self, state: np.ndarray, action: np.ndarray | None = None) -> bool:
         """Like `step`, into a stored state (see `Restorable.restore`)."""
         self._steps += 1
-        return self._restoring().restore(state)
+        return self._restoring().restore(state, action)
 
     def _restoring(self) -> Restorable:
         if self.restorable is None:

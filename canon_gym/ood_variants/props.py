@@ -82,7 +82,8 @@ class Tabletop:
     """Radians."""
     robot: np.ndarray
     target: np.ndarray
-    """Balls that cover each of the two now."""
+    goal: np.ndarray
+    """Balls that cover each of the three now."""
     travel: np.ndarray
     """Balls that cover the target wherever the task takes it."""
     fingertips: np.ndarray
@@ -145,12 +146,13 @@ def scatter_some(scene: Scene, stock: Sequence[Prop], count: int, rng: np.random
 
 
 def _reserved(table: Tabletop) -> np.ndarray:
-    """The target's travel, the end effector's path to it, and the camera's line of sight to it."""
+    """The target's travel, the end effector's path to it, and the camera's lines of sight to it and the goal."""
     low, high = table.target[:, :3].min(axis=0), table.target[:, :3].max(axis=0)
     centre, lift = (low + high) / 2, np.array([0, 0, _EEF_RADIUS])
     path = np.linspace([*table.fingertips + lift, _EEF_RADIUS], [*centre + lift, _EEF_RADIUS], 8)
     extent = np.linalg.norm(high - low) / 2 + table.target[:, 3].max()
-    sight = np.linspace([*centre, min(extent, _EEF_RADIUS)], [*table.camera[:, 3], 0], 40)
+    seen = np.vstack([[*centre, min(extent, _EEF_RADIUS)], table.goal])
+    sight = np.linspace(seen, [*table.camera[:, 3], 0], 40).reshape(-1, 4)
     return np.concatenate([table.travel + np.array([0, 0, 0, _TARGET_MARGIN]), path, sight])
 
 

@@ -130,6 +130,7 @@ class ManiSkillScene(Scene):
             fovy=lens.fovy,
             robot=self._balls(list(dict.fromkeys(obstacles))),
             target=target,
+            goal=self._balls(roles.having(Label.GOAL)),
             travel=target,
             fingertips=roles.arms[0].pose().p[self._index].cpu().numpy(),
         )

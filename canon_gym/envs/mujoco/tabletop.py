@@ -10,7 +10,6 @@ from scipy.spatial.transform import Rotation
 from canon_gym.frames import TABLE, Label, is_robot, is_target
 from canon_gym.ood_variants.props import Tabletop, cover
 
-_SIGHT_BALLS = 40
 _SWING_STEP = 0.2
 """Radians between the poses that stand for a hinge's travel."""
 
@@ -67,8 +66,6 @@ def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, landm
     found, camera = top(model, data, parts, landmarks.flat), data.camera(landmarks.camera)
     assert found is not None  # Or else the task lacks distractors.
     centre, half = found
-    # A distractor must not hide a goal's marker from the camera.
-    travel += [np.linspace(goal, [*camera.xpos, 0], _SIGHT_BALLS) for goal in markers(landmarks.goals)]
     tips = landmarks.fingertips
     solid = is_robot(parts) & (model.geom_contype + model.geom_conaffinity > 0)
     solid |= (parts == TABLE) & (data.geom_xpos[:, 2] > centre[2] + half[2])  # Such as a bin's walls.
@@ -81,6 +78,7 @@ def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, landm
         fovy=np.radians(model.cam_fovy[camera.id]),
         robot=balls(solid),
         target=target,
+        goal=np.concatenate([balls(parts == Label.GOAL), markers(landmarks.goals)]),
         travel=np.concatenate(travel),
         fingertips=data.site(tips).xpos.copy() if isinstance(tips, str) else data.geom_xpos[list(tips)].mean(axis=0),
     )

@@ -195,7 +195,9 @@ class RobosuiteAdapter(EnvAdapter):
             copy_into(self.model, self._own_model)
             self._own_model, self._light = None, self._built.light
 
-    def restore(self, state: np.ndarray) -> bool:
+    def restore(self, state: np.ndarray, action: np.ndarray | None = None) -> bool:
+        if action is not None:
+            self.stepper.grip(action)
         self._set_state(state)
         mujoco.mj_forward(self.model, self.data)
         self.env.reward(np.zeros(self.action_space.shape))  # Some envs, such as Wipe, keep their score there.

@@ -117,6 +117,10 @@ class CompiledController:
             if not format_.variable:
                 record["stiffness"], record["damping"] = format_.gains(np.empty(0))
 
+    def grip(self, action: np.ndarray) -> None:
+        for fingers, part in self._fingers:
+            fingers.aim(action[part])
+
     def step(self, action: np.ndarray) -> None:
         for index, (format_, part) in enumerate(zip(self._formats, self._parts, strict=True)):
             control, command = format_.control, format_.command(action[part])
@@ -125,8 +129,7 @@ class CompiledController:
                 self._holds[index] = control.type != POSE or not (control.absolute or command[3:].any())
             if format_.variable:
                 self._records["stiffness"][index], self._records["damping"][index] = format_.gains(action[part])
-        for fingers, part in self._fingers:
-            fingers.aim(action[part])
+        self.grip(action)
         # Nothing can read the sensors before the last substep.
         options, last = self._model.opt, self._substeps - 1
         flags = options.disableflags

@@ -19,6 +19,10 @@ _TARGET_FIELD = "phrase"
 
 class ModelFile:
     def __init__(self, xml: str) -> None:
+        if xml.endswith(".xml"):
+            raise InputError(
+                f"Its model_file is the name {xml!r}, as robosuite 1.0 wrote it. Record it with robosuite 1.4 or later."
+            )
         try:
             self._root = ET.fromstring(xml)
         except ET.ParseError as error:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from canon_gym.envs.adapter import is_from
-from canon_gym.envs.robosuite.arms import arms_of
+from canon_gym.envs.robosuite.arms import action_layout, arms_of
 from canon_gym.envs.robosuite.build import BuiltEnv
 from canon_gym.envs.robosuite.configure import require_stock
 from canon_gym.envs.robosuite.controller import CompiledController, can_drive
+from canon_gym.envs.robosuite.library import installed_version
 
 _HISTORY = {"recent_qpos", "recent_actions", "recent_torques", "recent_ee_forcetorques", "recent_ee_pose"}
 _HISTORY |= {"recent_ee_vel", "recent_ee_acc", "js_energy", "ee_ft_integral"}
@@ -54,6 +55,17 @@ class Stepper:
         """robosuite 1.4 carries their goals over a reset that does not rebuild the model."""
         for arm in arms_of(self._env):
             arm.gripper.current_action = np.zeros(arm.gripper.dof)
+
+    def grip(self, action: np.ndarray) -> None:
+        """Move the grippers' goals as a step would, and nothing else."""
+        env = self._env
+        if self.compiled:
+            self._controller.grip(action)
+            return
+        calls = int(env.control_timestep / env.model_timestep) if installed_version() == "1.4" else 1
+        for arm, gripper, part in action_layout(env) or []:
+            for _ in range(calls if gripper else 0):
+                arm.gripper.format_action(action[part])
 
     def reset(self, as_robosuite: bool) -> None:
         """After the env's own reset, or else after the state was set, from which the controllers then start."""

@@ -1,6 +1,6 @@
 # Each target sets up all that it needs. .venv has Python 3.11, NumPy 1 and robosuite 1.5.2;
-# .venv312 has Python 3.12, NumPy 2 and robosuite 1.5.1.
-.PHONY: demo test test-slow lint test-311 test-312 benchmarks
+# .venv312 has Python 3.12, NumPy 2 and robosuite 1.5.1; .venv-libero has robosuite 1.4.0 and MuJoCo 3.2.3.
+.PHONY: demo test test-slow lint test-311 test-312 test-libero benchmarks
 
 # Without cached bytecode, every process that the tests start compiles torch again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -9,14 +9,16 @@ SETUP := setup.cfg pyproject.toml scripts/environment.sh
 # Files with slow tests of libraries that only .venv312 has; and files that run there alone, to share the load.
 NEED_312 := perception/test_foundation.py datasets/test_lerobot.py policies/test_lerobot.py envs reproduction
 LEFT_TO_312 := datasets/test_video.py perception/test_prompts.py perception/test_tracking.py
-# The two environments are tested side by side, so each keeps to one core.
+# What the versions of robosuite and MuJoCo bear on.
+FOR_LIBERO := envs/robosuite envs/mujoco tasks/test_lift.py tasks/test_robomimic.py test_released.py
+# Two environments are tested side by side, so each keeps to one core.
 PYTEST := OMP_NUM_THREADS=1 LP_NUM_THREADS=1 bin/python -m pytest -q -p no:cacheprovider
 
 demo: .venv/.demo
 	.venv/bin/canon-gym demo
 
-test: lint .venv312/.test
-	$(MAKE) --no-print-directory -j2 test-311 test-312
+test: lint .venv312/.test .venv-libero/.test
+	$(MAKE) --no-print-directory -j2 test-311 test-312 test-libero
 
 lint: .venv/.test
 	.venv/bin/ruff check .
@@ -29,6 +31,9 @@ test-311: .venv/.test
 
 test-312: .venv312/.test
 	$(PYTEST:bin/%=.venv312/bin/%) -m "not slow and not once"
+
+test-libero: .venv-libero/.test
+	$(PYTEST:bin/%=.venv-libero/bin/%) $(patsubst %,tests/%,$(FOR_LIBERO))
 
 test-slow: .venv/.test .venv312/.test
 	.venv/bin/python -m pytest -m slow --timeout 7200

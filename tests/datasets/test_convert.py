@@ -167,7 +167,7 @@ def rewrite(key, change):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (swap("data", "env_args", '"Lift"', '"PickPlaceCan"'), "env 'PickPlaceCan'.*Valid: Lift"),
+        (swap("data", "env_args", '"Lift"', '"Coffee_D0"'), "env 'Coffee_D0'.*Valid: Lift"),
         (swap("data", "env_args", "Panda", "Sawyer"), "robot.*Sawyer"),
         (swap("data", "env_args", "OSC_POSE", "JOINT_POSITION"), "JOINT_POSITION"),
         (swap("data", "env_args", "controller_configs", "other"), "does not record its controller"),

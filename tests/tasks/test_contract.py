@@ -13,6 +13,7 @@ from canon_gym.errors import InputError
 from canon_gym.frames import TABLE, Label, is_robot
 from canon_gym.ood_variants import Recolor
 from canon_gym.policies.load import bundled_policies, load_policy
+from canon_gym.tasks.robomimic import specs as robomimic
 from canon_gym.views import VIEWS
 from tests.support import DEVELOPMENT_SEED, expert_episode, same
 from tests.tasks.registered import REGISTERED, registered
@@ -67,12 +68,16 @@ def test_shifts_change_the_first_frame_and_no_physics(task, env):
     assert same(seen[0][0], seen[-1][0]), "a shift outlived its episode"
 
 
+def some_action(env):
+    return env.unwrapped.expert_action() if env.unwrapped.task.has_expert else env.action_space.high / 2
+
+
 def test_a_seed_alone_decides_the_scene(env):
     first, first_info = env.reset(seed=5)
     held = {key: values.copy() for key, values in first.items()}
     assert env.reset(seed=6)[1]["init_hash"] != first_info["init_hash"]
     for _ in range(5):
-        env.step(env.unwrapped.expert_action())
+        env.step(some_action(env))
     assert same(first, held), "a held observation was overwritten"
     again, again_info = env.reset(seed=5)
     assert same(first, again)
@@ -83,7 +88,7 @@ def test_global_random_streams_are_left_alone(task, make):
     before = random.getstate(), np.random.get_state()[1].tobytes(), np.random.get_state()[2]  # noqa: NPY002
     env = make(task.env_id("OOD3"), view="rgb")
     env.reset(seed=0)
-    env.step(env.unwrapped.expert_action())
+    env.step(some_action(env))
     assert before == (random.getstate(), np.random.get_state()[1].tobytes(), np.random.get_state()[2])  # noqa: NPY002
 
 
@@ -95,13 +100,17 @@ def test_images_labels_and_depth_line_up(task, env):
     assert is_robot(parts).any()
     assert (parts == Label.TARGET).any()
     assert (((green > red + 40) & (green > blue + 40))[parts == TABLE]).mean() > 0.9
-    # Upright, the far edge of a table is at the top of the image.
-    rows, depths = np.nonzero(parts == TABLE)[0], frame["depth"][parts == TABLE]
-    assert np.corrcoef(rows, depths)[0, 1] < -0.5
+    # Upright, a table comes nearer from each row to the next. Its sides and a bin's walls do not.
+    table, depths = parts == TABLE, frame["depth"][parts == TABLE]
+    assert np.median(np.diff(frame["depth"], axis=0)[table[1:] & table[:-1]]) < -0.001
     assert 0.2 < depths.min() < depths.max() < 4, "depth is in metres"
 
 
 def test_the_expert_succeeds_and_beats_hovering(task, make):
+    if not task.has_expert:
+        with pytest.raises(InputError, match="has no scripted expert"):
+            next(expert_episode(make(task.env_id("ID"), view="rgb"), DEVELOPMENT_SEED))
+        return
     env = make(task.env_id("ID"), view="l0", masks="sim", image_size=16, reward="dense")
     steps = list(expert_episode(env, DEVELOPMENT_SEED))
     _, reward, terminated, truncated, info = steps[-1]
@@ -116,6 +125,8 @@ def test_stages_rise_towards_success(env):
     simulator = env.unwrapped.simulator
     env.reset(seed=DEVELOPMENT_SEED)
     assert simulator.stage() == Stage.NONE
+    if not env.unwrapped.task.has_expert:
+        return
     stages = set()
     while not simulator.step(env.unwrapped.expert_action()) and len(stages) < 3 and Stage.TOUCHED not in stages:
         stages.add(min(simulator.stage(), Stage.TOUCHED))
@@ -124,7 +135,8 @@ def test_stages_rise_towards_success(env):
 
 def test_the_time_limit_truncates(task, make):
     env = make(task.env_id("ID"), view="rgb", max_episode_steps=2)
-    (_, *first), (_, *last) = expert_episode(env, 0)
+    env.reset(seed=0)
+    (_, *first), (_, *last) = (env.step(some_action(env)) for _ in range(2))
     assert first[:3] == [0, False, False]
     assert last[:3] == [0, False, True]
     assert last[3]["is_success"] is False
@@ -147,7 +159,7 @@ def test_a_batch_equals_its_single_envs(task, make):
     view = {"view": "masked", "masks": "sim", "image_size": 32}
     envs = make(task.env_id("OOD1"), num_envs=2, **view)
     envs.reset(seed=7)
-    actions = np.stack(envs.unwrapped.call("expert_action"))
+    actions = np.random.default_rng(0).uniform(-1, 1, envs.action_space.shape)
     batch = envs.step(actions)[0]
     env = make(task.env_id("OOD1"), **view)
     env.reset(seed=8)
@@ -163,4 +175,4 @@ def test_it_has_an_instruction_and_policies(task):
         assert len(budgets) == 1, "baselines get the same data and budget"
         assert next(iter(budgets))[0] == "-ID"
     else:
-        assert task.adapter.exclusive or task.name in (*REGISTERED, *SAMPLES)
+        assert task.adapter.exclusive or task.name in (*REGISTERED, *SAMPLES, *(each.name for each in robomimic.TASKS))

@@ -23,9 +23,10 @@ from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
 from canon_gym.frames import Label
 from canon_gym.tasks.paper import lift
+from canon_gym.tasks.robomimic.experts import stack
 from tests.envs.robosuite import stock
 from tests.support import DEVELOPMENT_SEED, expert_episode, same
-from tests.tasks.registered import registered, stack
+from tests.tasks.registered import registered
 
 with contained_robosuite() as robosuite:
     ENVS, ROBOTS = set(robosuite.ALL_ENVIRONMENTS), set(robosuite.ALL_ROBOTS)
@@ -57,6 +58,7 @@ def test_the_table_has_every_stock_task():
     assert {name for name in ENVS - ours if not name.endswith(("Single", "Env"))} <= stock.ROLES.keys()
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("name", stock.ROLES)
 def test_every_stock_task_steps_as_in_robosuite_and_shows_its_roles(name):
     skip_unless(name, ENVS)
@@ -66,6 +68,7 @@ def test_every_stock_task_steps_as_in_robosuite_and_shows_its_roles(name):
     assert labels.max() == max(env.task.roles)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("robot", "settings"),
     [("Sawyer", FINE), ("UR5e", FINE), ("Kinova3", FINE), ("IIWA", {}), ("Jaco", {}), ("XArm7", {}), ("Baxter", {})],
@@ -266,7 +269,7 @@ def test_seed_k_starts_in_stored_state_k_and_training_never_does():
         env.reset(seed=2)
 
 
-@pytest.mark.parametrize(("name", "settings"), [("TwoArmHandover", {}), ("Door", {"robots": "Sawyer"})])
+@pytest.mark.parametrize(("name", "settings"), [("TwoArmHandover", {}), ("Door", {"robots": "IIWA"})])
 def test_a_stored_scene_comes_back_and_leaves_no_trace(name, settings):
     task = stock.register(name, settings | {"hard_reset": name != "Door"})
     first, second = TaskEnv(task, SMALL, ["image", "labels"]), TaskEnv(task, SMALL, ["image", "labels"])
@@ -288,12 +291,14 @@ def test_a_registered_envs_demonstrations_convert_whoever_wrote_them(tmp_path):
         del file["data"].attrs["canon_gym"]
         arguments = {"env_name": "Stack", "env_version": "1.5.1", "env_kwargs": {"robots": ["Panda"]}}
         file["data"].attrs["env_args"] = json.dumps(arguments)
-    assert convert(ours, tmp_path / "new.hdf5", image_size=24)["env_id"] == "MyStack-ID"
+    assert convert(ours, tmp_path / "built-in.hdf5", image_size=16)["env_id"] == "CanonStack-ID"
+    assert convert(ours, tmp_path / "new.hdf5", "MyStack-ID", image_size=24)["env_id"] == "MyStack-ID"
     assert same(live, next(Dataset(tmp_path / "new.hdf5").read(keys)))
-    stock.register("Stack", name="Another", goal=())
-    with pytest.raises(InputError, match="fits the tasks MyStack, Another"):
+    with h5py.File(ours, "a") as file:
+        file["data"].attrs["env_args"] = json.dumps(arguments | {"env_name": "Door"})
+    stock.register("Door"), stock.register("Door", name="Another")
+    with pytest.raises(InputError, match="fits the tasks MyDoor, Another"):
         convert(ours, tmp_path / "other.hdf5")
-    assert convert(ours, tmp_path / "other.hdf5", "Another-OOD1", image_size=16)["env_id"] == "Another-OOD1"
 
 
 def test_lift_through_the_public_spec_is_the_built_in_task(make):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from canon_gym.datasets.video.media import encode
+from canon_gym.envs.mujoco.release import release_scenes
 from canon_gym.evaluation.contact_sheet import contact_sheet, displayable
 from canon_gym.evaluation.plan import Episode, Plan
 from canon_gym.evaluation.rollout import PERCEPTION_FAILED, Outcome, episode_job
@@ -67,6 +68,8 @@ class Replays:
             if variants and not (path := sheet_path(self._folder, self._run, task)).exists():
                 with staged(path) as scratch:
                     _sheet(plan, task, variants).save(scratch)
+                if len(plan.tasks) > 1:
+                    release_scenes()
         chosen: list[Episode] = []
         for success in (False, True):
             each = [
@@ -77,6 +80,8 @@ class Replays:
         for episode in chosen[:videos]:
             if not (path := video_path(self._folder, episode)).exists():
                 frames, success = _replay(plan, episode, np.load(_path(self._folder, episode, ".npy")))
+                if len(plan.tasks) > 1:
+                    release_scenes()
                 # Where a simulator does not repeat itself, a video could show another ending than its caption.
                 if success == self._run.records[episode]["success"]:
                     with staged(path) as scratch:

@@ -84,7 +84,7 @@ def curve_plot(summary: dict[str, Any]) -> Figure:
             axes.fill_between(list(cells), low, high, color=style["color"], alpha=0.15, linewidth=0)
             handles += axes.plot(list(cells), rate, **style)
             _flag(axes, cells, rate, cells.values())
-        axes.set(ylim=(-4, 104), xlabel="Training step", ylabel=f"{column}: success (%), 95% interval")
+        axes.set(ylim=(-4, 104), xlabel="Training step", title=column, ylabel="Success (%), 95% interval")
         _tidy(axes)
     _legend(figure, handles, _names(last)[: len(handles)])
     return figure

@@ -11,6 +11,7 @@ import queue
 import sys
 import threading
 import traceback
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from canon_gym.config import EnvConfig
+from canon_gym.envs.mujoco.release import release_scenes
 from canon_gym.envs.simulator import Stage
 from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv
@@ -68,11 +70,16 @@ class _Slot:
     def __init__(self) -> None:
         self._built_for: tuple = ()
 
+    def close(self) -> None:
+        if self._built_for:
+            self._env.close()
+            self._built_for = ()
+            del self._env
+
     def start(self, job: Job) -> Report:
         wanted = (job.task.name, job.config)
         if wanted != self._built_for:
-            if self._built_for:
-                self._env.close()
+            self.close()
             self._env: TaskEnv = job.make_env()
             self._built_for = wanted
         observation, info = self._env.reset(seed=job.seed, options={"shifts": job.shifts})
@@ -109,6 +116,24 @@ class _Slot:
         )
 
 
+class _Slots:
+    """Tasks run one after another, so the first job of another task ends all that was kept of the last."""
+
+    def __init__(self) -> None:
+        self._slots: dict[int, _Slot] = defaultdict(_Slot)
+        self._task: str | None = None
+
+    def run(self, index: int, command: Job | np.ndarray) -> Report:
+        if not isinstance(command, Job):
+            return self._slots[index].act(command, len(command))
+        if self._task not in (None, command.task.name):
+            for slot in self._slots.values():
+                slot.close()
+            release_scenes()
+        self._task = command.task.name
+        return self._slots[index].start(command)
+
+
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not land among the replies.
@@ -124,14 +149,13 @@ def main() -> None:
             os._exit(0)  # The evaluator has gone, perhaps killed. Follow at once, even from a hung step.
 
     threading.Thread(target=listen, daemon=True).start()
-    slots: dict[int, _Slot] = {}
+    slots = _Slots()
     while True:
         index = -1
         reply: Report | CanonError | str
         try:
             index, command = pickle.loads(commands.get())
-            slot = slots.setdefault(index, _Slot())
-            reply = slot.start(command) if isinstance(command, Job) else slot.act(command, len(command))
+            reply = slots.run(index, command)
         except CanonError as error:
             reply = error
         except Exception as error:

@@ -200,8 +200,7 @@ def test_a_factory_serves_a_curve_and_workers_are_kept_between_calls(tmp_path):
     assert workers() == kept != set()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("A_SETTING_OF_THE_SIMULATOR", "1")
-        changed = Workers(1, 1, 60)
-        changed.adopt([])
+        Workers(1, 1, 60).adopt([])
     assert not workers()
 
 

@@ -7,10 +7,13 @@ from contextlib import closing
 import pytest
 
 from canon_gym import evaluate
+from canon_gym.envs.mujoco import light_model
 from canon_gym.envs.tasks import BENCHMARKS
 from canon_gym.errors import InputError
-from canon_gym.evaluation.plan import Plan, Request
+from canon_gym.evaluation.plan import Episode, Plan, Request
 from canon_gym.evaluation.report import Results
+from canon_gym.evaluation.rollout import episode_job
+from canon_gym.evaluation.worker import _Slots
 from canon_gym.files import BUNDLED
 from tests.evaluation.test_report import run_of
 from tests.support import DEVELOPMENT_SEED
@@ -91,3 +94,14 @@ def test_tasks_with_the_same_scenes_are_not_counted_twice():
         return Results([run]).summary["overall"]["policies"]["p"]["cells"]["ID"]["interval"][0]
 
     assert low(2, True) == low(8, True) < low(2, False) < low(8, False)
+
+
+def test_a_worker_keeps_nothing_of_the_task_before():
+    slots = _Slots()
+    with closing(Plan(Request(tuple(TWO), {"p": "bundled:fmp-rgb"}, 1, 0, {}, {}, None, "cpu", 60))) as plan:
+        first, second = (episode_job(plan, Episode(task, "p", "ID", 0)) for task in TWO)
+    slots.run(1, first)
+    held = [weakref.ref(slots._slots[1]._env), weakref.ref(next(reversed(light_model._loaded.values())).model)]
+    slots.run(0, second)
+    assert [each() for each in held] == [None, None]
+    slots._slots[0].close()

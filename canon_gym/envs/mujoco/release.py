@@ -1,0 +1,16 @@
+"""Dropping what a process keeps of the scenes that it has built. It imports no simulator."""
+
+import gc
+import sys
+
+
+def release_scenes() -> None:
+    """Each scene's meshes and textures take over 100 MB. Open envs keep their own, and new ones build them again."""
+    if models := sys.modules.get(f"{__package__}.light_model"):
+        with models._loading:
+            models._loaded.clear()
+    for name in ("assets", "staging", "uploads"):
+        for value in getattr(sys.modules.get(f"{__package__}.{name}"), "__dict__", {}).values():
+            if hasattr(value, "cache_clear"):
+                value.cache_clear()
+    gc.collect()  # A closed simulator hangs in cycles.

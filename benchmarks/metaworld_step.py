@@ -21,6 +21,22 @@ def cpu_milliseconds(step, actions):
     return 1000 * (time.process_time() - start) / (len(actions) - 1), np.array(images, int)
 
 
+def lowest_iou(name, camera, size, actions):
+    """Over the roles, between the labels of the fast renderer and of the native one."""
+    labels = []
+    for renderer in ("fast", "native"):
+        options = {"cameras": camera, "image_size": size, "renderer": renderer, "channels": "labels", "masks": "sim"}
+        env = gym.make(f"CanonMetaWorld/{name}-ID", view="rgb", **options)
+        env.reset(seed=0)
+        labels.append(np.array([env.step(action)[0][f"{camera}_labels"] for action in actions]))
+        env.close()
+    fast, native = labels
+    return min(
+        ((fast == role) & (native == role)).sum() / ((fast == role) | (native == role)).sum()
+        for role in np.unique(labels)
+    )
+
+
 def compare(name, camera, size, steps):
     env = gym.make(f"CanonMetaWorld/{name}-ID", view="rgb", cameras=camera, image_size=size)
     env.reset(seed=0)
@@ -43,12 +59,14 @@ def compare(name, camera, size, steps):
     theirs, their_images = cpu_milliseconds(stock_step, actions)
     stock.close()
     errors = np.abs(our_images - their_images[:, ::-1, ::-1])  # The library's corner cameras are upside down.
+    iou = lowest_iou(name, camera, size, actions)
     ratio, close = f"{theirs / ours:.1f}x", f"{100 * (errors.max(axis=-1) <= 8).mean():.1f}"
-    return [name, f"{theirs:.0f}", f"{ours:.1f}", ratio, f"{errors.mean():.2f}", close]
+    return [name, f"{theirs:.0f}", f"{ours:.1f}", ratio, f"{errors.mean():.2f}", close, f"{iou:.4f}"]
 
 
 if __name__ == "__main__":
     options = arguments(__doc__, tasks="pick-place,door-open,window-open", camera="corner2", size=224, steps=40)
     rows = [compare(name, options.camera, options.size, options.steps) for name in options.tasks.split(",")]
     print(machine(TASKS["CanonMetaWorld/pick-place"]))
-    print_table(["task", "stock, ms", "ours, ms", "ratio", "mean error of 255", "% of pixels within 8"], rows)
+    fidelity = ["mean error of 255", "% of pixels within 8", "lowest label IoU"]
+    print_table(["task", "stock, ms", "ours, ms", "ratio", *fidelity], rows)

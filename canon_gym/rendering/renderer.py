@@ -1,5 +1,6 @@
 """One camera's images of a stage. What stands still under a still camera is rendered once."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ class _Backdrop(NamedTuple):
     buffers: Buffers
     rgb: np.ndarray
     effects: Effects
-    """Those that `rgb` shows: a faint mirror, and the shadows as they were."""
+    """Those that `rgb` shows: the mirror as it was, and the shadows of the still instances."""
 
 
 class Renderer:
@@ -82,10 +83,10 @@ class Renderer:
     def _new_backdrop(self, shot: Shot, mirror: Mirror | None) -> _Backdrop:
         buffers, rgb, effects = self._still(shot), np.empty((*self._scratch.shape, 3), np.uint8), NO_EFFECTS
         if self._colour:
-            if mirror and mirror.faint:
+            if mirror:
                 effects = reflect(shot, mirror, buffers)
             if shot.seen.shadows:
-                effects = effects._replace(shadowed=shot.shadowed(buffers).copy())
+                effects = effects._replace(shadowed=shot.shadowed(buffers, [(shot.stage.still_casters, None)]).copy())
             shot.shade(buffers, effects, np.ones(len(shot.seen.poses) + 1, bool), rgb)
         return _Backdrop(buffers, rgb, effects)
 
@@ -94,21 +95,38 @@ class Renderer:
         if backdrop is None:
             rgb, stale = np.empty((*self._scratch.shape, 3), np.uint8), np.ones(len(stage.meshes) + 1, bool)
         else:
-            rgb, stale = backdrop.rgb.copy(), stage.is_moving.copy()
+            rgb, stale = backdrop.rgb.copy(), stage.is_moving
         if mirror is None:
             effects = NO_EFFECTS
-        elif mirror.faint and backdrop is not None:
-            effects = backdrop.effects
         else:
-            effects, stale[mirror.instance + 1] = reflect(shot, mirror, buffers), True
+            effects = backdrop.effects if mirror.faint and backdrop else reflect(shot, mirror, buffers)
         if shot.seen.shadows:
-            effects = effects._replace(shadowed=shot.shadowed(buffers))
-            if backdrop is not None:
-                effects = effects._replace(relit=(effects.shadowed != backdrop.effects.shadowed).any(axis=0))
+            effects = effects._replace(shadowed=_shadowed(shot, buffers, backdrop))
+        if backdrop is not None:
+            effects = effects._replace(relit=_changed(effects, backdrop.effects))
         if len(veil := shot.veil(stage.see_through, buffers, hazy=True)):
             effects = effects._replace(veil=veil)
         shot.shade(buffers, effects, stale, rgb)
         return rgb
+
+
+def _shadowed(shot: Shot, buffers: Buffers, backdrop: _Backdrop | None) -> np.ndarray:
+    """Where the backdrop shows, the shadows of the still instances are known."""
+    stage = shot.stage
+    if backdrop is None:
+        return shot.shadowed(buffers, [(stage.casters, None)])
+    covered = (buffers.hits[:4] != backdrop.buffers.hits[:4]).any(axis=0)
+    shadowed = shot.shadowed(buffers, [(stage.moving_casters, None), (stage.still_casters, covered)])
+    shadowed |= backdrop.effects.shadowed * ~covered
+    return shadowed
+
+
+def _changed(now: Effects, before: Effects) -> np.ndarray:
+    """As `Effects.relit`."""
+    changes = [*(now.shadowed != before.shadowed)]
+    if now.reflection is not before.reflection and now.mirror_stop and before.mirror_stop:
+        changes += [now.reflection[..., channel] != before.reflection[..., channel] for channel in range(3)]
+    return reduce(np.logical_or, changes) if changes else NO_EFFECTS.relit
 
 
 def _nearest(shot: Shot, instances: np.ndarray, centres: Buffers) -> Nearest:

@@ -29,7 +29,7 @@ class Effects(NamedTuple):
     shadowed: np.ndarray = np.zeros((0, 0, 0), np.uint8)
     """(4, H, W): bit n - 1 is set where the light of term n does not reach."""
     relit: np.ndarray = np.zeros((0, 0), bool)
-    """(H, W): the pixels whose shadows are not those that the image already shows."""
+    """(H, W): the pixels whose shadows or reflection are not those that the image already shows."""
     veil: np.ndarray = np.zeros((0, 0, VEIL_SIZE), np.float32)
 
 

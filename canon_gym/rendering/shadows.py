@@ -75,13 +75,14 @@ class Shadows:
         settings: ShadowMap,
         clip_planes: tuple[float, float],
         to_world: np.ndarray,
-        seen: tuple[np.ndarray, np.ndarray, np.ndarray],
+        seen: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
         casters: tuple[Geometry, np.ndarray, np.ndarray],
     ) -> None:
         """Add one light's bit to `shadowed`.
 
         `to_world` is (4, 4), from a pixel's (x, y, 1, inverse depth). `seen` is the samples' places, inverse depths
-        and hits. `casters` is the geometry, some of its meshes, and their (3, 4) transforms to the world.
+        and hits, and a mask of the pixels to test. `casters` is the geometry, some of its meshes, and their (3, 4)
+        transforms to the world.
         """
         (near, far), (geometry, meshes, transforms) = clip_planes, casters
         to_map = _projection(light, settings, near, far)
@@ -126,6 +127,7 @@ def _gather(
     samples: np.ndarray,
     inverse_depth: np.ndarray,
     hits: np.ndarray,
+    pixels: np.ndarray,
     to_map: np.ndarray,
     slack: float,
     counts: np.ndarray,
@@ -137,6 +139,8 @@ def _gather(
     stretch = (size + 2) / size  # MuJoCo renders into the map without its border, and reads it with the border.
     for row in range(height):
         for column in range(width):
+            if not pixels[row, column]:
+                continue
             found, depths = hits[:, row, column], inverse_depth[:, row, column]
             whole = (found[0] == found[1]) & (found[0] == found[2]) & (found[0] == found[3])
             for sample in range(1 if whole else 4):

@@ -1,5 +1,6 @@
 """The steps by which one camera's view of a stage becomes an image: each calls a kernel or two."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -119,14 +120,17 @@ class Shot:
                 return scratch.fragments[:count]
             scratch.fragments = np.empty(2 * count, FRAGMENT)
 
-    def shadowed(self, buffers: Buffers) -> np.ndarray:
-        """As in `Effects`."""
+    def shadowed(self, buffers: Buffers, casts: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> np.ndarray:
+        """As in `Effects`. Each of `casts` is some instances, and the pixels that they may shadow, or None for all."""
         stage, camera, lights, shadows = self.stage, self.camera, self.seen.lights, self.scratch.shadows
-        to_world, transforms = np.eye(4), self._relative[stage.casters]
+        to_world = np.eye(4)
         to_world[:3, :3], to_world[:3, 3] = camera.rays() / camera.lens[0], camera.position
-        transforms[:, :, 3] += camera.position
-        casters = stage.geometry, stage.meshes[stage.casters], transforms
         shadows.shadowed.fill(0)
-        for light in lights[lights["term"] > 0]:
-            shadows.cast(light, stage.shadow_map, (camera.near, camera.far), to_world, buffers, casters)
+        for instances, pixels in casts:
+            transforms = self._relative[instances]
+            transforms[:, :, 3] += camera.position
+            casters = stage.geometry, stage.meshes[instances], transforms
+            seen = *buffers, np.ones(self.scratch.shape, bool) if pixels is None else pixels
+            for light in lights[lights["term"] > 0]:
+                shadows.cast(light, stage.shadow_map, (camera.near, camera.far), to_world, seen, casters)
         return shadows.shadowed

@@ -60,9 +60,17 @@ class Stage:
     def still_look(self) -> tuple:
         """Equal between stages whose still instances look alike, while both hold their geometry and textures."""
         rows = (self.still, self.meshes[self.still], self.scales[self.still], self.materials[self.still])
-        arrays = (*rows, self.textures.levels, self.textures.extra)
+        arrays = (*rows, self.still_casters, self.textures.levels, self.textures.extra)
         shared = id(self.geometry), id(self.textures.texels)
         return *shared, self.sky, self.mirrors, *(array.tobytes() for array in arrays)
+
+    @cached_property
+    def still_casters(self) -> np.ndarray:
+        return np.intersect1d(self.casters, self.still)
+
+    @cached_property
+    def moving_casters(self) -> np.ndarray:
+        return np.setdiff1d(self.casters, self.still)
 
     @cached_property
     def see_through(self) -> np.ndarray:

@@ -30,7 +30,7 @@ def test_it_steps_as_the_stock_env_and_its_cameras_show_its_roles(task):
         with pytest.raises(SetupError, match=r"Install robosuite 1\.4\.1 or later"):
             TaskEnv(task)
         return
-    env = TaskEnv(task)
+    env = TaskEnv(task, EnvConfig(controller={"version": installed_version()}))
     env.reset(seed=DEVELOPMENT_SEED)
     assert set(np.unique(env.capture(["labels"])["labels"])) - {*range(Label.TARGET)} == set(task.roles)
     found = env.simulator.inspect()

@@ -1,5 +1,6 @@
 """robosuite's stock envs as tasks, and a copy of each that runs through robosuite's own code alone."""
 
+import copy
 from functools import partial
 
 import mujoco
@@ -67,6 +68,8 @@ def twin(simulator, name, **settings):
             theirs.controller.update_initial_joints(ours.controller.initial_joint)
         if installed_version() == "1.4" and hasattr(ours.controller, "goal_ori"):
             theirs.controller.goal_ori = ours.controller.goal_ori.copy()
+            for name in ("interpolator_pos", "interpolator_ori", "ori_ref"):
+                setattr(theirs.controller, name, copy.deepcopy(getattr(ours.controller, name)))
         theirs.gripper.current_action = np.array(ours.gripper.current_action)
     return stock
 

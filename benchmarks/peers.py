@@ -51,9 +51,9 @@ class Robosuite:
     def __init__(self, episode):
         self.episode, self.cameras = episode, list(episode.task.cameras)
         arguments = episode.env.simulator.dataset_arguments()
-        drawing = {"has_offscreen_renderer": True, "camera_names": self.cameras, "hard_reset": False}
+        rendering = {"has_offscreen_renderer": True, "camera_names": self.cameras, "hard_reset": False}
         with contained_robosuite() as robosuite:
-            self.env = robosuite.make(arguments["env_name"], **arguments["env_kwargs"] | drawing)
+            self.env = robosuite.make(arguments["env_name"], **arguments["env_kwargs"] | rendering)
         logging.getLogger("robosuite_logs").disabled = True
         self.env.reset()
 
@@ -65,7 +65,7 @@ class Robosuite:
         self._set_up(stock=True)
 
     def as_tuned(self, by, size, channels):
-        """Steps then draw nothing, and resets are soft. Return a function that draws, and gives rgb if that is all."""
+        """Steps then render nothing; resets are soft. The result renders, and gives rgb if that is all."""
         self._set_up(stock=False)
         if by == WARP:
             return _Warp(self.env.sim, self.cameras, size, channels)
@@ -73,14 +73,14 @@ class Robosuite:
         def images(**keywords):
             return [self.env.sim.render(size, size, camera_name=camera, **keywords) for camera in self.cameras]
 
-        def draw():
+        def render():
             if "labels" in channels:
                 images(segmentation=True)
             if "depth" in channels:
                 return images(depth=True)
             return np.stack(images())[:, ::-1] if "image" in channels else None
 
-        return draw
+        return render
 
     def _set_up(self, stock):
         env = self.env
@@ -89,7 +89,7 @@ class Robosuite:
         env.sim._render_context_offscreen.scn.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = stock
 
     def stock(self, size, truth, count, stepping=True):
-        """The cost of a step, or of setting a state and drawing it."""
+        """The cost of a step, or of setting a state and rendering it."""
         self.as_stock(size, truth)
         return self._at_moments(self.env.step if stepping else lambda _: self.env._get_observations(True), count)
 
@@ -97,8 +97,8 @@ class Robosuite:
         """The same for each tuned peer, by its name."""
         costs = {}
         for by in (GL, WARP) if size <= WARP_UP_TO else (GL,):
-            draw = self.as_tuned(by, size, channels)
-            costs[by] = self._at_moments(lambda a, draw=draw: (stepping and self.env.step(a), draw()), count)
+            render = self.as_tuned(by, size, channels)
+            costs[by] = self._at_moments(lambda a, render=render: (stepping and self.env.step(a), render()), count)
         return costs
 
     def stock_reset(self, size, truth):
@@ -108,8 +108,8 @@ class Robosuite:
     def tuned_reset(self, size, channels):
         costs = {}
         for by in (GL, WARP):
-            draw = self.as_tuned(by, size, channels)
-            costs[by] = mean([timed(lambda draw=draw: (self.env.reset(), draw())) for _ in range(3)][1:])
+            render = self.as_tuned(by, size, channels)
+            costs[by] = mean([timed(lambda render=render: (self.env.reset(), render())) for _ in range(3)][1:])
         return costs
 
     def _at_moments(self, work, count):

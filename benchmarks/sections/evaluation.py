@@ -1,4 +1,4 @@
-"""`canon-gym eval` of fmp-l0, beside loops that play the same policy through the same segmenter."""
+"""`canon-gym eval` of fmp-l0, beside loops that run the same policy through the same segmenter."""
 
 import json
 import multiprocessing
@@ -22,7 +22,7 @@ RATE = "episodes a second"
 class Run(NamedTuple):
     episodes: int
     seconds: float
-    playing: float
+    rolling_out: float
     """Episodes a second, between the ends of the first and the third quarter of them."""
     length: float
     megabytes: float
@@ -53,15 +53,15 @@ class Player:
 
         self._task, self._policy, self._eyes = task, load_policy(POLICY, task), Canonicalizer(task=task)
 
-    def steps_a_second(self, reset, step, appearance, seconds):
-        """Play whole episodes for at least so long. `step` tells success, and `look` gives images and state."""
+    def steps_a_second(self, reset, step, observe, seconds):
+        """Roll out whole episodes for at least so long. `step` tells success, and `observe` gives images and state."""
         start, steps, episode = time.perf_counter(), 0, 0
         while not steps or time.perf_counter() - start < seconds:
             reset(episode := episode + 1)
             queue = []
             for index in range(self._task.horizon):
                 if not queue:
-                    images, state = appearance()
+                    images, state = observe()
                     batch = to_observation({"image": self._eyes({"image": images[None]})}, self._task.cameras, 1)
                     turn = StepContext(0, episode, index, "")
                     queue = list(self._policy.predict({**batch, "state": np.array([state])}, [turn])[0])
@@ -85,23 +85,23 @@ def on_every_core(work, *arguments):
 
 
 class Loop(NamedTuple):
-    """A peer. Its episodes are counted at the length of ours, since it plays other scenes."""
+    """A peer. Its episodes are counted at the length of ours, since it rolls out other scenes."""
 
     start_up: float
     steps_a_second: float
 
-    def playing(self, run):
+    def rolling_out(self, run):
         return self.steps_a_second / run.length
 
     def whole(self, run):
-        return run.episodes / (self.start_up + run.episodes / self.playing(run))
+        return run.episodes / (self.start_up + run.episodes / self.rolling_out(run))
 
 
 def figures(what, run, stock, tuned, floor=None, **targets):
     """`tuned` has a `Loop` by name, and `floor` is in steps a second."""
     for words, ours, rate in [
         (f"{run.episodes} episodes, start to end", run.episodes / run.seconds, Loop.whole),
-        ("while playing", run.playing, Loop.playing),
+        ("while rolling out", run.rolling_out, Loop.rolling_out),
     ]:
         by = max(tuned, key=lambda name, rate=rate: rate(tuned[name], run))
         peers = rate(stock, run), rate(tuned[by], run), by, floor and floor / run.length
@@ -127,22 +127,20 @@ def _robosuite_loops(barrier, seconds, kinds, started):
 
     for kind in kinds:
         robosuite.as_stock(84, False)
-        draw = stock_images if kind == "stock" else robosuite.as_tuned(kind, 84, RGB)
+        render = stock_images if kind == "stock" else robosuite.as_tuned(kind, 84, RGB)
 
-        def appearance(draw=draw):
-            return draw(), [
+        def observe(render=render):
+            return render(), [
                 *seen["robot0_eef_pos"],
                 *seen["robot0_eef_quat"],
                 np.subtract(*seen["robot0_gripper_qpos"]),
             ]
 
         seen.update(env._get_observations(force_update=True))
-        appearance()
+        observe()
         if barrier:
             barrier.wait()
-        loops[kind] = Loop(
-            start_up, player.steps_a_second(lambda _: seen.update(env.reset()), step, appearance, seconds)
-        )
+        loops[kind] = Loop(start_up, player.steps_a_second(lambda _: seen.update(env.reset()), step, observe, seconds))
     return loops
 
 

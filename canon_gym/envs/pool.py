@@ -16,12 +16,12 @@ Result = TypeVar("Result")
 
 
 def map_episodes(
-    task: Task, make: Callable[[], TaskEnv], play: Callable[[TaskEnv, Item], Result], items: Iterable[Item]
+    task: Task, make: Callable[[], TaskEnv], episode: Callable[[TaskEnv, Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
-    """Yield `play(env, item)` in order, with an env per thread and few results held at a time."""
+    """Yield `episode(env, item)` in order, with an env per thread and few results held at a time."""
     if not task.adapter.threads:
         with closing(make()) as env:
-            yield from (play(env, item) for item in items)
+            yield from (episode(env, item) for item in items)
         return
     local, building = threading.local(), threading.Lock()
     envs: list[TaskEnv] = []
@@ -31,7 +31,7 @@ def map_episodes(
             with building:
                 local.env = make()
                 envs.append(local.env)
-        return play(local.env, item)
+        return episode(local.env, item)
 
     threads = min(usable_cores(), MAX_THREADS)
     pool = ThreadPoolExecutor(threads)

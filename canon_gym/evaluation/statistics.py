@@ -56,7 +56,7 @@ class Halving(NamedTuple):
     severity: float | None
     """None if success stays above half at every level."""
     interval: tuple[float, float | None]
-    """Its ends are levels that were played. The upper one is None if no level is surely at or below half."""
+    """Its ends are levels that were run. The upper one is None if no level is surely at or below half."""
 
 
 def halving(severities: Sequence[float], successes: np.ndarray, alpha: float = ALPHA) -> Halving | None:

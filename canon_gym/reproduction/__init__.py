@@ -1,1 +1,1 @@
-"""The papers' tables: what each is (`catalogue`), how it is made (`run`, `workshop`), and how it is shown."""
+"""The papers' tables: what each is (`catalogue`), how it is made (`run`, `artifacts`), and how it is shown."""

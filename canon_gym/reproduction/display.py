@@ -34,10 +34,12 @@ def as_table(summary: dict[str, Any]) -> Table:
     published = [experiment.paper.get((row["task"], row["method"]), "").replace(" ", ", ") for row in rows]
     tasks = [row["task"] for row in rows]
     lines = [
-        [task * (tasks.index(task) == index), *line, *[paper] * any(published)]
+        [task if tasks.index(task) == index else "", *line, *([paper] if any(published) else [])]
         for index, (task, line, paper) in enumerate(zip(tasks, grid, published, strict=True))
     ]
-    return Table(experiment.title, ["Task", "Method", *variants, *["Paper"] * any(published)], lines, note, labels=2)
+    return Table(
+        experiment.title, ["Task", "Method", *variants, *(["Paper"] if any(published) else [])], lines, note, labels=2
+    )
 
 
 def _episodes(count: int) -> str:

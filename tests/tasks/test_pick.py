@@ -90,7 +90,7 @@ def test_only_the_expert_succeeds(name, count):
 @pytest.mark.once
 def test_the_phrase_is_true_and_nothing_else_tells_the_twins_apart():
     rng = np.random.default_rng(0)
-    scenes = [layout.draw(rng) for _ in range(4000)]
+    scenes = [layout.sample(rng) for _ in range(4000)]
     assert all(("yellow" in scene.places) == ("yellow" in scene.phrase) for scene in scenes)
     target, twin, yellow = (
         np.array([scene.places.get(name, (0, 0, 0)) for scene in scenes]) for name in ("cube", "twin", "yellow")

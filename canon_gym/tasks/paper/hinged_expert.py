@@ -9,9 +9,9 @@ from canon_gym.envs.robosuite.hinged.chores import Chore
 
 _SPEED = 0.6
 _LEAD = 0.3
-"""Radians by which the hand aims ahead of the lid."""
+"""Radians by which the end effector aims ahead of the lid."""
 _HOP = 0.06
-"""Metres above its goal at which the hand travels, to clear the lid."""
+"""Metres above its goal at which the end effector travels, to clear the lid."""
 
 
 def expert_action(chore: Chore, hinge: np.ndarray, lid: np.ndarray, tip: np.ndarray, hand: np.ndarray) -> np.ndarray:
@@ -23,7 +23,7 @@ def expert_action(chore: Chore, hinge: np.ndarray, lid: np.ndarray, tip: np.ndar
     lead = Rotation.from_rotvec(np.multiply(chore.appliance.axis, math.copysign(_LEAD, chore.goal - chore.start)))
     ready, press, ahead = (hinge + lid @ point - tip for point in (push.ready, push.press, lead.apply(push.press)))
 
-    # From the hand to the nearest place on the way in, which runs from `ready` to `press`.
+    # From the end effector to the nearest place on the way in, which runs from `ready` to `press`.
     way = press - ready
     stray = ready + way * np.clip(-ready @ way / (way @ way), 0, 1)
     engaged = _ramp(math.hypot(*stray), 0.035, 0.015)

@@ -29,7 +29,7 @@ GRILL = Appliance(
     hinge=(-0.055, 0, 0.083),
     axis=(0, -1, 0),
     widest=radians(90),
-    damping=1.0,  # This lid stands next to the hand. Lighter, it is knocked shut by random motion.
+    damping=1.0,  # This lid stands next to the end effector. Lighter, it is knocked shut by random motion.
 )
 
 TOILET = Appliance(

@@ -15,7 +15,7 @@ SCATTER = (0.05, 0.12)
 
 @dataclass(frozen=True)
 class Push:
-    """How the expert does it. The two points are places of the hand, in the lid's frame."""
+    """How the expert does it. The two points are places of the end effector, in the lid's frame."""
 
     ready: Vector
     """Clear of the lid, and open to the sky."""

@@ -16,7 +16,7 @@ with contained_robosuite():
 
 _TABLE_SIZE = (0.8, 0.8, 0.05)
 _POSTURE = (0, 0.04, 0, -2.62, 0, 2.66, np.pi / 4)
-"""The arm's first joint angles: the hand points down, higher than in Lift, to be clear of every open lid."""
+"""The arm's first joint angles: the end effector points down, higher than in Lift, to be clear of every open lid."""
 
 
 class _ChoreEnv(ManipulationEnv):

@@ -41,7 +41,7 @@ class CanonPick(ManipulationEnv):
         return float(self._check_success())
 
     def _check_success(self) -> bool:
-        """In the hand, since a wild absolute action can knock a cube into the air."""
+        """In the gripper, since a wild absolute action can knock a cube into the air."""
         data = self.sim.data._data
         cube, hand = (
             data.body(f"{layout.TARGET}_main").xpos,
@@ -68,7 +68,7 @@ class CanonPick(ManipulationEnv):
             self.arrange(getattr(self, "rng", np.random))  # robosuite 1.5.1 has no generator of its own.
 
     def arrange(self, rng: Any) -> None:
-        places, self.phrase = layout.draw(rng)
+        places, self.phrase = layout.sample(rng)
         for name in self.cubes:
             # One that is left out lies on the floor, under the table.
             (x, y, yaw), ground = places.get(name, (0, 0, 0)), self.table_offset[2] * (name in places)

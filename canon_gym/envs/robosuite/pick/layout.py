@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     phrase: str
 
 
-def draw(rng: np.random.Generator) -> Layout:
+def sample(rng: np.random.Generator) -> Layout:
     """The target is uniform over its range, and swapping it with its twin gives an equally likely scene.
 
     So a policy meets the places that it was trained on, and nothing but the phrase tells which cube is meant.

@@ -1,4 +1,5 @@
 import importlib.util
+import signal
 import sys
 
 import gymnasium as gym
@@ -18,6 +19,12 @@ def vulkan_before_opengl():
     """In the other order, the two drivers cannot share a process."""
     if importlib.util.find_spec("mani_skill"):
         vulkan.driver()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_as_in_a_terminal():
+    """A shell starts a background job with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -229,7 +229,7 @@ def write_everything():
 def test_a_full_disk_is_one_line_and_a_mounted_folder_needs_no_writable_parent(tmp_path):
     mounts = ["mkdir full parent", "mount -t tmpfs -o size=60k tmpfs full", "mount -t tmpfs tmpfs parent"]
     mounts += ["mkdir parent/out", "mount -t tmpfs tmpfs parent/out", "mount -o remount,ro,bind parent"]
-    program = f"import sys; sys.path.append({str(ROOT)!r}); from tests.test_files import *; write_everything()"
+    program = f"import sys; sys.path.insert(0, {str(ROOT)!r}); from tests.test_files import *; write_everything()"
     done = with_mounts(mounts, [sys.executable, "-c", program], cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     found = json.loads(done.stdout)

@@ -161,7 +161,8 @@ def _find_room(
 ) -> Placed | None:
     half, eye = prop.half, table.camera[:, 3]
     balls = np.concatenate([solid, reserved])
-    balls = balls[balls[:, 2] - balls[:, 3] < table.height + 2 * half[2]]
+    low, high = np.column_stack([table.corners, (table.height, table.height + 2 * half[2])])
+    balls = balls[((balls[:, :3] + balls[:, 3:] >= low) & (balls[:, :3] - balls[:, 3:] < high)).all(axis=1)]
     rim = np.hypot(half[0], half[1])
     for _ in range(_ROUNDS):
         samples = rng.random((_CANDIDATES, 3))

@@ -12,7 +12,7 @@ from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError, SetupError
 from canon_gym.frames import TABLE, Label
-from canon_gym.ood_variants import Clutter, Recolor, describe, with_scans, ycb
+from canon_gym.ood_variants import Clutter, Distractors, Recolor, describe, with_scans, ycb
 from canon_gym.ood_variants.presets import YCB_CLUTTER
 from canon_gym.perception.distractors import procedural
 from tests.support import DEVELOPMENT_SEED, ROOT, same
@@ -68,11 +68,14 @@ def test_every_mesh_has_a_colour():
     assert set(ycb.COLOURS) == {path.stem for path in folder.glob("*.stl")}
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("scene", MUJOCO)
 def test_objects_stand_apart_in_view_and_clear_of_the_target(scene):
     env = TaskEnv(MUJOCO[scene])
+    # Can's bin and Transport's crowded table have no room for boxes of cereal.
+    shifts = Distractors(1) if scene in ("can", "transport") else YCB_CLUTTER[2]
     for seed in range(DEVELOPMENT_SEED, DEVELOPMENT_SEED + 2):
-        env.reset(seed=seed, options={"shifts": YCB_CLUTTER[2]})
+        env.reset(seed=seed, options={"shifts": shifts})
         assert_well_placed(env, 8)
 
 

@@ -46,7 +46,7 @@ def test_a_run_resumes_after_a_failed_section_and_starts_over_on_new_code(tmp_pa
     assert main() == ["data"]
     assert main("lift") == ["lift"]
     text = run.PAGE.read_text()
-    assert text.startswith(f"before\n{BEGIN}\n8 of 8 targets are met")
+    assert text.startswith(f"before\n{BEGIN}\n9 of 9 targets are met")
     assert text.endswith(f"run.py from-nothing`.\n\n{END}after\n")
     monkeypatch.setattr(run, "fingerprint", lambda: "new")
     assert main() == list(run.SECTIONS)[:-1]

@@ -103,6 +103,8 @@ def test_images_labels_and_depth_line_up(task, env):
     # Upright, a table comes nearer from each row to the next. Its sides and a bin's walls do not.
     table, depths = parts == TABLE, frame["depth"][parts == TABLE]
     assert np.median(np.diff(frame["depth"], axis=0)[table[1:] & table[:-1]]) < -0.001
+    if task.scene != "can":  # Its table is a bin on legs, which reach down the image and away.
+        assert np.corrcoef(np.nonzero(table)[0], depths)[0, 1] < -0.5
     assert 0.2 < depths.min() < depths.max() < 4, "depth is in metres"
 
 
@@ -159,7 +161,10 @@ def test_a_batch_equals_its_single_envs(task, make):
     view = {"view": "masked", "masks": "sim", "image_size": 32}
     envs = make(task.env_id("OOD1"), num_envs=2, **view)
     envs.reset(seed=7)
-    actions = np.random.default_rng(0).uniform(-1, 1, envs.action_space.shape)
+    if task.has_expert:
+        actions = np.stack(envs.unwrapped.call("expert_action"))
+    else:
+        actions = np.random.default_rng(0).uniform(-1, 1, envs.action_space.shape)
     batch = envs.step(actions)[0]
     env = make(task.env_id("OOD1"), **view)
     env.reset(seed=8)

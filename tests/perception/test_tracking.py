@@ -108,7 +108,6 @@ def test_boxes_and_points_start_it_and_it_recovers_after_an_occlusion(frames):
     assert np.array_equal(canonicalizer.step(images[0]), first)
 
 
-@pytest.mark.once
 def test_a_goal_is_tracked_as_an_object_of_its_own(make):
     stock.register("Stack")
     env = make("MyStack-ID", masks="sam2@224", prompts="sim", cameras="agentview", channels="labels")

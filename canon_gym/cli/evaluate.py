@@ -52,7 +52,7 @@ def evaluate(
         bool, Option("--resume", help="Reuse the episodes in --out even where their policy cannot be identified.")
     ] = False,
     suite: Annotated[
-        str | None, Option(help="A TOML file of variants, or visual for each factor alone; in place of OOD1-3.")
+        str | None, Option(help="visual (each factor alone), hard, or a TOML file of variants; in place of OOD1-3.")
     ] = None,
     severity: Annotated[float | None, Option(help="Of the suite's factors that give none. [default: 0.5]")] = None,
     sweep: Annotated[

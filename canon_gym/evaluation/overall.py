@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from canon_gym.evaluation.scenes import OOD_MEAN, Scenes, shifted_variants
+from canon_gym.evaluation.scenes import OOD_MEAN, Scenes, means, shifted_variants
 
 
 def overall(tasks: dict[str, Any], scenes: Scenes, alpha: float) -> dict[str, Any]:
@@ -24,7 +24,9 @@ def overall(tasks: dict[str, Any], scenes: Scenes, alpha: float) -> dict[str, An
             sources = list(dict.fromkeys(each[key] for each in setups))
             setup[key] = sources[0] if len(sources) == 1 else "each task's"
         setup["oracle"] = any(each["oracle"] for each in setups)
-        rows[policy] = {"setup": setup, "cells": cells, "ood": _ood(cells, scenes, policy, alpha)}
+        rows[policy] = {"setup": setup, "cells": cells, "ood": _ood(cells, scenes, policy, OOD_MEAN, alpha)}
+        if others := [mean for about in tasks.values() for mean in means(about) if mean != OOD_MEAN]:
+            rows[policy]["means"] = {mean: _ood(cells, scenes, policy, mean, alpha) for mean in dict.fromkeys(others)}
     return {"tasks": list(tasks), "variants": variants, "policies": rows}
 
 
@@ -45,13 +47,16 @@ def _mean(scenes: Scenes, policy: str, column: str, alpha: float) -> dict[str, A
     return {"rate": float(rate.mean), "interval": tuple(map(float, rate.interval(alpha))), "scenes": sample.scenes}
 
 
-def _ood(cells: dict[str, Any], scenes: Scenes, policy: str, alpha: float) -> dict[str, Any] | None:
-    if not (mean := _mean(scenes, policy, OOD_MEAN, alpha)):
+def _ood(cells: dict[str, Any], scenes: Scenes, policy: str, column: str, alpha: float) -> dict[str, Any] | None:
+    if not (mean := _mean(scenes, policy, column, alpha)):
         return None
-    shifted = {variant: cell for variant, cell in cells.items() if variant != "ID"}
+    among = {variant for task in scenes.tasks for variant in scenes.variants(task, column)}
+    shifted = {variant: cell for variant, cell in cells.items() if variant in among}
     worst, incomplete = min(shifted, key=lambda v: shifted[v]["rate"]), any(c["incomplete"] for c in shifted.values())
-    # ID and the OOD mean must be over the same tasks.
-    alike = all(bool(shifted_variants(about)) == ("ID" in about["variants"]) for about in scenes.tasks.values())
+    # ID and the mean must be over the same tasks.
+    alike = all(
+        bool(scenes.variants(task, column)) == ("ID" in each["variants"]) for task, each in scenes.tasks.items()
+    )
     in_distribution = cells.get("ID", {}) if alike else {}
     return {
         "mean": mean["rate"],

@@ -45,7 +45,7 @@ class Request:
     timeout: float
     ycb_dir: str | os.PathLike[str] | None = None
     optional: frozenset[str] = frozenset()
-    """The variants of a built-in suite. A task leaves out those that it cannot show."""
+    """The variants of a built-in suite. A task leaves out the factors that it cannot show."""
     attribute: tuple[str, ...] = ()
     """The compound variants whose factors are also run alone, and left out."""
 
@@ -133,14 +133,6 @@ class Plan:
             self.shifts.setdefault(task.name, {}).update({variant: task.presets[variant] for variant in variants})
         for shifts in self.shifts.values():
             shifts.update({variant: as_shifts(extra) for variant, extra in request.variants.items()})
-        self.parts = {task: add_parts(shifts, request.attribute) for task, shifts in self.shifts.items()}
-        for compound in request.attribute:
-            if not any(compound in parts for parts in self.parts.values()):
-                valid = dict.fromkeys(v for each in self.shifts.values() for v, s in each.items() if len(s) > 1)
-                raise InputError(
-                    f"An attribution needs ID and a variant of two or more shifts in the run; {compound!r} is none, "
-                    f"or ID is missing. The run's compound variants: {', '.join(valid) or 'none'}."
-                )
         self._check_size()
         every = [shift for each in self.shifts.values() for shifts in each.values() for shift in shifts]
         for each in self.shifts.values():
@@ -153,6 +145,15 @@ class Plan:
             for name in request.policies:
                 self.policy_configs[task.name, name] = config = PolicyConfig(task, partial(self._loaded, task, name))
                 self._check_variants(task, config.env)
+        self.parts = {task: add_parts(shifts, request.attribute) for task, shifts in self.shifts.items()}
+        for compound in request.attribute:
+            if not any(compound in parts for parts in self.parts.values()):
+                valid = dict.fromkeys(v for each in self.shifts.values() for v, s in each.items() if len(s) > 1)
+                raise InputError(
+                    f"An attribution needs ID and a variant of two or more shifts in the run; {compound!r} is none, "
+                    f"or ID is missing. The run's compound variants: {', '.join(valid) or 'none'}."
+                )
+        self._check_size()
 
     def _check_size(self) -> None:
         cells = sum(map(len, self.shifts.values())) * len(self.request.policies)
@@ -166,14 +167,21 @@ class Plan:
 
     def _check_variants(self, task: Task, env: EnvConfig) -> None:
         for variant, shifts in list(self.shifts[task.name].items()):
-            try:
+            if variant not in self.request.optional:
                 task.check(shifts, env.cameras)
-            except InputError:
-                if variant not in self.request.optional:
-                    raise
+                continue
+            shown = []
+            for shift in shifts:
+                try:
+                    task.check([shift], env.cameras)
+                    shown.append(shift)
+                except InputError:
+                    if task.goal or not paints_goal(shift):  # Without a goal, its factors are not the suite's.
+                        name = variant if len(shifts) == 1 else f"{describe(shift)['factor']} in {variant}"
+                        self.left_out[task.name].append(name)
+            self.shifts[task.name][variant] = tuple(shown)
+            if not shown:
                 del self.shifts[task.name][variant]
-                if task.goal or not any(map(paints_goal, shifts)):  # Without a goal, its factors are not the suite's.
-                    self.left_out[task.name].append(variant)
 
     def _loaded(self, task: Task, name: str) -> Loaded:
         """Files may change between two loads, as a checkpoint does while it is trained."""

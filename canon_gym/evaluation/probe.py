@@ -18,6 +18,7 @@ from canon_gym.evaluation.worker import Job, Report
 from canon_gym.evaluation.workers import Workers
 from canon_gym.frames import Frame, stack, to_observation
 from canon_gym.ood_variants import Shift
+from canon_gym.ood_variants.photos import is_bundled
 from canon_gym.policies.policy import Expert, StepContext, Unreachable
 from canon_gym.seeding import EVALUATION_SEEDS, global_streams_kept
 
@@ -156,8 +157,10 @@ def _repeatable(probe: Callable[..., Any], *arguments: Any) -> Any:
 
 def _is_custom(shift: Shift) -> bool:
     """Whether its name and values leave open how it looks: it is the user's code, or reads the user's files."""
-    reads_files = any(getattr(shift, key, None) for key in ("pictures", "ycb_dir"))
-    return reads_files or not type(shift).__module__.startswith("canon_gym.")
+    if not type(shift).__module__.startswith("canon_gym."):
+        return True
+    pictures = getattr(shift, "pictures", None) or ()
+    return bool(getattr(shift, "ycb_dir", None)) or not all(map(is_bundled, pictures))
 
 
 def _digest(values: np.ndarray) -> str:

@@ -103,6 +103,7 @@ class Results:
         """What no reader may miss. With several tasks, the tables by task stand for each one's own."""
         first, *others = self.tables("overall" if "overall" in self.summary else "success")
         methods = ("overall_methods",) if "overall" in self.summary else ("methods", "method_comparisons")
+        others += self.tables("overall_means" if "overall" in self.summary else "means")
         others += self.tables("curves", "by_task", "sweeps", "attribution", *methods, "not_found", "errors", "lost")
         return [first, *self.sentences(), *others]
 

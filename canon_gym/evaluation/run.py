@@ -26,7 +26,7 @@ from canon_gym.evaluation.resume import reusable
 from canon_gym.evaluation.rollout import Rollouts
 from canon_gym.evaluation.stopping import next_episodes
 from canon_gym.evaluation.store import Run, claimed, logging_run
-from canon_gym.evaluation.suite import VISUAL, suite_variants, sweep_variants
+from canon_gym.evaluation.suite import BUILT_IN_SUITES, suite_variants, sweep_variants
 from canon_gym.evaluation.workers import Workers
 from canon_gym.factory import MAX_ENVS, check_memory
 from canon_gym.files import as_path
@@ -78,8 +78,9 @@ def evaluate(
         out: The run's folder. The same call again resumes. Without it, nothing is written.
         resume: Reuse the episodes in `out` even where the code that made them cannot be identified.
         variants: Further variants by name, each a list of shifts of the ID scene.
-        suite: A TOML file of variants, or "visual" for each factor alone. With it, a task's name means its ID only.
-        severity: Of the built-in suite, and of a file's factors that give none. By default 0.5.
+        suite: A TOML file of variants, "visual" for each factor alone, or "hard" for those at severity 1, photographs
+            and compound shifts. With it, a task's name means its ID only.
+        severity: Of the visual suite, and of a file's factors that give none. By default 0.5.
         sweep: A factor or its name, or a list of these, to run at `levels` (10) severities, likewise beside ID.
         groups: Methods by name, each with the names of the policies that are its training seeds.
         compare: The comparisons that count: ("A", "B") or "A,B", or a list of these. B may be "ID". By default each
@@ -128,7 +129,7 @@ def evaluate(
     names = tuple(each for name in ([tasks] if isinstance(tasks, str) else tasks) for each in expanded(name))
     extra = dict(variants or {})
     in_suite, swept = suite_variants(suite, severity), sweep_variants(sweep, levels)
-    optional = frozenset(dict(in_suite).keys() - extra.keys() - dict(swept).keys() if suite == VISUAL else ())
+    optional = frozenset(dict(in_suite).keys() - extra.keys() - dict(swept).keys() if suite in BUILT_IN_SUITES else ())
     if in_suite or swept:
         names = tuple(each for name in names for each in _beside_id(name))
     for variant, shifts in in_suite + swept:

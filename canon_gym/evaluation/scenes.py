@@ -7,19 +7,43 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canon_gym.evaluation.stratified import Estimate, estimate
+from canon_gym.ood_variants.shift import has_factors
 
 OOD_MEAN = "OOD mean"
+GEOMETRIC = ("camera-pose", "field-of-view", "look-alikes")
+"""The factors that no change of appearance undoes: they move the image, or add objects that pass for the target."""
+_MEANS = {
+    OOD_MEAN: (False, ()),
+    "Appearance mean": (False, GEOMETRIC),
+    "Compound mean": (True, ()),
+    "Compound appearance mean": (True, GEOMETRIC),
+}
+"""Whether each is over compound shifts only, and the factors whose variants it leaves out."""
 
 Cell = dict[int, dict[str, Any]]
 """Records by seed."""
 Side = tuple[str, str]
-"""A policy, and a variant or `OOD_MEAN`."""
+"""A policy, and a variant or a mean such as `OOD_MEAN`."""
 
 
 def shifted_variants(about: Mapping[str, Any]) -> list[str]:
     """Those of a task that make its OOD mean: all but ID, and those that only serve an attribution."""
     parts = {name for each in about.get("parts", {}).values() for names in each.values() for name in names.values()}
     return [variant for variant in about["variants"] if variant != "ID" and variant not in parts]
+
+
+def means(about: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The variants of each mean that a task has. It has only the OOD mean, unless a variant has several factors."""
+    factors = {
+        variant: [shift["factor"] for shift in about["variants"][variant] if has_factors([shift])]
+        for variant in shifted_variants(about)
+    }
+    if all(len(names) < 2 for names in factors.values()):
+        return {OOD_MEAN: list(factors)}
+    return {
+        mean: [v for v, names in factors.items() if (len(names) > 1 or not compound) and set(names).isdisjoint(without)]
+        for mean, (compound, without) in _MEANS.items()
+    }
 
 
 def shared_seeds(cells: Sequence[Cell]) -> list[int]:
@@ -60,7 +84,9 @@ class Scenes:
 
     def variants(self, task: str, column: str) -> list[str]:
         about = self.tasks[task]
-        return shifted_variants(about) if column == OOD_MEAN else [column] if column in about["variants"] else []
+        if column in about["variants"] and column != OOD_MEAN:
+            return [column]
+        return means(about).get(column, []) if column in _MEANS else []
 
     def sample(self, *sides: Side, below: float = np.inf, tasks: Sequence[str] = ()) -> Sample | None:
         """The scenes that all sides share, with seeds `below` this one, over the tasks that ran all sides."""

@@ -1,4 +1,4 @@
-"""Variants from a suite file, from the built-in suite, and from sweeps."""
+"""Variants from a suite file, from the built-in suites, and from sweeps."""
 
 import os
 import tomllib
@@ -13,20 +13,26 @@ from canon_gym.errors import CanonError, InputError, whole_number
 from canon_gym.ood_variants import ALL_FACTORS, Factor
 from canon_gym.ood_variants.factor import as_severity
 from canon_gym.ood_variants.factors import make_factor, parse_factor
+from canon_gym.ood_variants.hard import hard_variants
 from canon_gym.ood_variants.presets import VARIANTS
 
-VISUAL, SEVERITY, LEVELS = "visual", 0.5, 10
+BUILT_IN_SUITES = VISUAL, HARD = "visual", "hard"
+SEVERITY, LEVELS = 0.5, 10
 _EXAMPLE = 'A suite has a table for each variant, such as [dim], and in it lines such as "light-strength = 0.5".'
 
 Named = list[tuple[str, tuple[Factor, ...]]]
 
 
 def suite_variants(suite: str | os.PathLike[str] | None, severity: float | None) -> Named:
-    """`severity` serves the built-in suite, and those of a file's factors that give none."""
+    """`severity` serves the visual suite, and those of a file's factors that give none."""
     if suite is None:
         if severity is not None:
             raise InputError(f"A severity is for a suite. Add --suite {VISUAL}, or leave it out.")
         return []
+    if suite == HARD:
+        if severity is not None:
+            raise InputError(f"The hard suite's severities are fixed. Leave the severity out, or use --suite {VISUAL}.")
+        return [*suite_variants(VISUAL, 1), *hard_variants().items()]
     default = as_severity(SEVERITY if severity is None else severity)
     if suite == VISUAL:
         return _alone([kind(default) for kind in ALL_FACTORS.values()])
@@ -34,7 +40,8 @@ def suite_variants(suite: str | os.PathLike[str] | None, severity: float | None)
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"Cannot read the suite {path}: {error.strerror}. Valid: {VISUAL}, or a TOML file.") from error
+        valid = f"{', '.join(BUILT_IN_SUITES)}, or a TOML file"
+        raise InputError(f"Cannot read the suite {path}: {error.strerror}. Valid: {valid}.") from error
     except ValueError as error:
         raise InputError(f"The suite {path} is not TOML in UTF-8: {error}. {_EXAMPLE}") from error
     if not tables:

@@ -16,7 +16,7 @@ from canon_gym.evaluation.attribution import costs
 from canon_gym.evaluation.comparisons import primary, secondary_alpha
 from canon_gym.evaluation.methods import method_summary
 from canon_gym.evaluation.overall import overall
-from canon_gym.evaluation.scenes import Cell, Scenes, shared_seeds, shifted_variants, success_rows
+from canon_gym.evaluation.scenes import OOD_MEAN, Cell, Scenes, means, shared_seeds, shifted_variants, success_rows
 from canon_gym.evaluation.sequential import looks
 from canon_gym.evaluation.store import FORMAT, Run
 from canon_gym.frames import ROLES, label_names
@@ -54,8 +54,12 @@ def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], alpha: floa
     rows = {}
     for policy in policies:
         own = {v: _cell(scored[policy, v], cells[policy, v], alpha) for v in variants if cells[policy, v]}
-        ood = _ood(_scores([[scored[policy, v] for v in shifted]]), own, shifted, alpha)
-        rows[policy] = {"setup": about["policies"][policy], "cells": own, "ood": ood}
+        found = {
+            mean: _ood(_scores([[scored[policy, v] for v in among]]), own, among, alpha)
+            for mean, among in means(about).items()
+        }
+        rows[policy] = {"setup": about["policies"][policy], "cells": own, "ood": found.pop(OOD_MEAN)}
+        rows[policy] |= {"means": found} if found else {}
 
     pairs = [((p, v), (p, "ID")) for p in policies for v in shifted if "ID" in variants]
     main = [variant for variant in variants if variant == "ID" or variant in shifted]
@@ -65,7 +69,7 @@ def _task(about: dict[str, Any], cells: dict[tuple[str, str], Cell], alpha: floa
         found = _compare(a, b, scored[a], scored[b], alpha)
         return found and found | {"incomplete": a in incomplete or b in incomplete}
 
-    comparisons = [found for a, b in pairs if (found := compare(a, b))]
+    comparisons = [each for a, b in pairs if (each := compare(a, b))]
     for comparison, p in zip(comparisons, statistics.holm([c["p"] for c in comparisons]), strict=True):
         oracle = any(rows[comparison[side]]["setup"]["oracle"] for side in ("policy", "against_policy"))
         comparison |= {

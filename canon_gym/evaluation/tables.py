@@ -6,7 +6,7 @@ from typing import Any
 
 from canon_gym.envs.simulator import Stage
 from canon_gym.evaluation.curves import curve_rows
-from canon_gym.evaluation.scenes import OOD_MEAN, shifted_variants
+from canon_gym.evaluation.scenes import GEOMETRIC, OOD_MEAN, shifted_variants
 from canon_gym.ood_variants.shift import has_factors
 
 ORACLE_NOTE = "An oracle row uses the simulator's own masks, depth or state: it is an upper bound."
@@ -44,6 +44,7 @@ def is_suite(about: dict[str, Any]) -> bool:
 def task_tables(task: str, about: dict[str, Any]) -> dict[str, Table]:
     tables = {
         "success": _success(task, about),
+        "means": _means(task, about),
         "sweeps": _sweeps(task, about),
         "attribution": _attribution(task, about),
         "errors": _errors(task, about),
@@ -63,6 +64,7 @@ def overall_tables(summary: dict[str, Any]) -> dict[str, list[Table]]:
     if about := summary.get("overall"):
         tables = {
             "overall": [_success(ALL_TASKS, about)],
+            "overall_means": [_means(ALL_TASKS, about)],
             **tables,
             "by_task": [_by_task(summary, policy) for policy in about["policies"]],
             "overall_methods": [_methods(ALL_TASKS, about), _method_comparisons(ALL_TASKS, about)],
@@ -209,6 +211,28 @@ def _success(task: str, about: dict[str, Any]) -> Table:
     if is_suite(about) or "parts" in about:  # Its many variants go down the page.
         header, *rows = map(list, zip(["Variant", *header[1:]], *rows, strict=True))
     return Table(task, header, rows, note)
+
+
+def _means(task: str, about: dict[str, Any]) -> Table:
+    rows = [
+        [
+            name,
+            mean,
+            _flagged(f"{_percent(ood['mean'])}\n{_span(ood['interval'])}", ood["incomplete"]),
+            _flagged(f"{_percent(ood['worst'])}\n{ood['worst_variant']}", ood["incomplete"]),
+            _flagged(_percent(ood["retained"]), ood["retained_incomplete"]),
+        ]
+        for name, row in _rows(about)
+        if "means" in row
+        for mean, ood in {OOD_MEAN: row["ood"], **row["means"]}.items()
+        if ood
+    ]
+    note = (
+        "Success in %, with 95% intervals. The OOD mean is over every shifted variant. A compound mean is over those "
+        f"of several factors. An appearance mean leaves out those with any of {', '.join(GEOMETRIC)}. Retained is the "
+        "mean as a share of ID."
+    )
+    return Table(f"{task}: means", ["Policy", "Mean", "Success", "Worst", "Retained"], rows, note, labels=2)
 
 
 def _halving(row: dict[str, Any]) -> list[str]:

@@ -95,6 +95,8 @@ def _shift(shift: Mapping[str, Any]) -> str:
         severity = values.pop("severity")
         amount = "{:g} to {:g}".format(*severity) if isinstance(severity, list | tuple) else f"{severity:g}"
         start = f"{shift['factor'].replace('-', ' ')} at severity {amount}, sampled for each episode"
+        if isinstance(pictures := values.get("pictures"), list):
+            values["pictures"] = pictures[0] if len(pictures) == 1 else f"from {len(pictures)} files"
     settings = ", ".join(
         f"{key} {value}" for key, value in values.items() if len(str(value)) < 60 and value != "either"
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from canon_gym.errors import InputError
-from canon_gym.ood_variants import optics, sensor, surfaces
+from canon_gym.ood_variants import optics, photos, sensor, surfaces
 from canon_gym.ood_variants.clutter import Distractors
 from canon_gym.ood_variants.factor import Factor
 from canon_gym.ood_variants.lookalikes import LookAlikes
@@ -58,7 +58,8 @@ def make_factor(name: str, settings: Mapping[str, Any], severity: Any, folder: P
 def _within(folder: Path, value: Any) -> Any:
     if isinstance(value, list):
         return [_within(folder, each) for each in value]
-    return str(folder / Path(value).expanduser()) if isinstance(value, str) and value else value
+    is_path = isinstance(value, str) and value and not photos.is_bundled(value)
+    return str(folder / Path(value).expanduser()) if is_path else value
 
 
 def parse_factor(text: str) -> Factor:

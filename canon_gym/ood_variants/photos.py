@@ -1,4 +1,4 @@
-"""The user's images, as textures."""
+"""Images as textures: the user's, or the bundled photographs."""
 
 import hashlib
 import os
@@ -15,6 +15,8 @@ from canon_gym.frames import read_rgb
 from canon_gym.ood_variants.appearance import TEXTURE_SIZE, Texture
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
+BUNDLED, PHOTOGRAPHS = "bundled:", Path(__file__).resolve().with_name("photographs")
+"""A bundled photograph goes by a name such as "bundled:training/cat.jpg", which holds on every machine."""
 
 
 def find(places: Any) -> tuple[str, ...]:
@@ -27,27 +29,42 @@ def find(places: Any) -> tuple[str, ...]:
     ):
         raise InputError(f"pictures takes an image's file, a folder of them, or a list of these; not {places!r}.")
     found = []
-    for path in (as_path(place).resolve() for place in listed):
+    for path in map(path_of, listed):
         files = [path] if path.is_file() else sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in _SUFFIXES)
         if not files:
             fault = f"holds no image ({', '.join(_SUFFIXES)})" if path.exists() else "does not exist"
-            raise InputError(f"The texture {path} {fault}. Fix the path, or leave `pictures` out for procedural ones.")
+            raise InputError(
+                f"The texture {path} {fault}. Fix the path, give {BUNDLED}training, or leave `pictures` out for "
+                "procedural ones."
+            )
         found += files
-    return tuple(map(str, found))
+    return tuple(
+        BUNDLED + file.relative_to(PHOTOGRAPHS).as_posix() if file.is_relative_to(PHOTOGRAPHS) else str(file)
+        for file in found
+    )
+
+
+def is_bundled(place: object) -> bool:
+    return isinstance(place, str) and place.startswith(BUNDLED)
+
+
+def path_of(place: str | os.PathLike) -> Path:
+    return (PHOTOGRAPHS / str(place).removeprefix(BUNDLED) if is_bundled(place) else as_path(place)).resolve()
 
 
 def digest(files: Sequence[str]) -> str:
     """Of their contents. Each is decoded, so that a damaged one is refused now and not in some later episode."""
-    return hashlib.sha256(b"".join(_digest(file, _stamp(file)) for file in files)).hexdigest()
+    return hashlib.sha256(b"".join(_digest(*_stamped(file)) for file in files)).hexdigest()
 
 
 def texture(file: str) -> Texture:
     """The largest square in the image's middle."""
-    return _texture(file, _stamp(file))
+    return _texture(*_stamped(file))
 
 
-def _stamp(file: str) -> int:
-    return Path(file).stat().st_mtime_ns
+def _stamped(file: str) -> tuple[str, int]:
+    path = path_of(file)
+    return str(path), path.stat().st_mtime_ns
 
 
 @cache

@@ -35,7 +35,7 @@ class _Painted(Coloured):
 
 @dataclass(frozen=True)
 class _Textured(Factor):
-    """Its texture is procedural, or one of `pictures`: a file, a folder, or a list of these."""
+    """Its texture is procedural, or one of `pictures`: a file, a folder, "bundled:training", or a list of these."""
 
     pictures: str | os.PathLike | Sequence[str | os.PathLike] | None = None
     sha256: str | None = field(default=None, init=False)

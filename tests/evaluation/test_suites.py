@@ -84,7 +84,7 @@ def test_a_faulty_suite_is_refused_with_its_place_and_nothing_is_written(tmp_pat
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"suite": "visaul"}, "Valid: visual, or a TOML file"),
+        ({"suite": "visaul"}, "Valid: visual, hard, or a TOML file"),
         ({"suite": "visual", "severity": 2}, "from 0 to 1"),
         ({"severity": 0.5}, "Add --suite"),
         ({"levels": 5}, "Add --sweep"),

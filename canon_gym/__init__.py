@@ -14,6 +14,8 @@ _LAZY = {
     "score_perception": "canon_gym.evaluation.perception",
     "evaluate": "canon_gym.evaluation.run",
     "register": "canon_gym.envs.register",
+    "register_shift": "canon_gym.ood_variants.factors",
+    "register_view": "canon_gym.views.own",
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from canon_gym.errors import InputError, one_of, whole_number
-from canon_gym.views import VIEWS, Palette
+from canon_gym.views import Palette, view_name
 
 IMAGE_SIZE = 84
 IMAGE_SIZES = (16, 2048)
@@ -92,7 +92,7 @@ def _keyword(default: Any, check: Callable[[Any], Any], *, simulator: bool, poli
 class EnvConfig:
     """The keywords of `gym.make`: see docs/environments.md. `Task.resolve` fills in those that are None."""
 
-    view: str = _keyword("l0", lambda name: one_of("view", name, VIEWS), simulator=False)
+    view: str = _keyword("l0", view_name, simulator=False)
     masks: Any = _keyword("learned", _source, simulator=False)
     depth: Any = _keyword("learned", _source, simulator=False)
     prompts: Any = _keyword(None, lambda prompts: prompts, simulator=False)

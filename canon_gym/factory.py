@@ -23,6 +23,7 @@ from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Frame
 from canon_gym.ood_variants import Shift, as_shifts, with_scans
 from canon_gym.perception.canonicalizer import Canonicalizer, channels_read
+from canon_gym.views.own import add_views, own_views
 from canon_gym.wrappers import AppearanceShift, Canonicalize, VectorCanonicalize
 
 Wrappers = Sequence[Callable[[gym.Env], gym.Env]]
@@ -122,9 +123,13 @@ class _Builder:
         envs: VectorEnv
         if task.adapter.exclusive:
             # This maker is sent to other processes, so it must not hold the perception models.
-            view = {**self.perception, "device": self.device}
-            makers = [lambda: finished(_shifted(new_env(), reads, shifts), view)] * num_envs
-            envs = AsyncVectorEnv(makers, context="spawn", autoreset_mode=autoreset_mode)
+            view, views = {**self.perception, "device": self.device}, own_views(self.config.view) if viewed else {}
+
+            def make_elsewhere() -> gym.Env:
+                add_views(views)
+                return finished(_shifted(new_env(), reads, shifts), view)
+
+            envs = AsyncVectorEnv([make_elsewhere] * num_envs, context="spawn", autoreset_mode=autoreset_mode)
         else:
             shared: Any = _OneSlot.from_config(self.config, task, self.device) if viewed else None
             lock = threading.Lock()

@@ -8,6 +8,9 @@ from hypothesis import settings
 
 from canon_gym.envs.maniskill import vulkan
 from canon_gym.envs.tasks import BUILT_IN, TASKS
+from canon_gym.ood_variants import OWN_FACTORS
+from canon_gym.views import VIEWS
+from canon_gym.views.own import own_views
 from tests.support import ROOT
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -28,8 +31,11 @@ def ctrl_c_as_in_a_terminal():
 
 
 @pytest.fixture(autouse=True)
-def built_in_tasks_alone_afterwards():
+def only_what_is_built_in_afterwards():
     yield
+    OWN_FACTORS.clear()
+    for name in own_views(*VIEWS):
+        del VIEWS[name]
     for name in TASKS.keys() - BUILT_IN:
         for variant in TASKS.pop(name).presets:
             del gym.registry[f"{name}-{variant}"]

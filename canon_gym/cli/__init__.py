@@ -30,7 +30,7 @@ def _show_version(asked: bool) -> None:
 def _import_modules(
     modules: Annotated[
         list[str] | None,
-        typer.Option("--import", metavar="MODULE", help="First import this module, which registers your own tasks."),
+        typer.Option("--import", metavar="MODULE", help="First import this module of your tasks, views and shifts."),
     ] = None,
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:

@@ -37,7 +37,7 @@ def list_tasks(
 ) -> None:
     """List the tasks, their ids and bundled policies, the benchmarks, the views and the factors."""
     from canon_gym.cli.terminal import show
-    from canon_gym.ood_variants import FACTORS, GOAL_FACTORS
+    from canon_gym.ood_variants import FACTORS, GOAL_FACTORS, OWN_FACTORS
     from canon_gym.policies.load import bundled_policies
     from canon_gym.views import VIEWS
 
@@ -60,6 +60,7 @@ def list_tasks(
     benchmarks = ", ".join(f"{name} ({len(names)} tasks)" for name, names in BENCHMARKS.items())
     note = f"Benchmarks, which `canon-gym list NAME` opens: {benchmarks}.\n"
     note += f"Views: {', '.join(VIEWS)}.\nFactors: {', '.join(FACTORS)}; with a goal, {', '.join(GOAL_FACTORS)}."
+    note += f"\nYour factors: {', '.join(OWN_FACTORS)}." if OWN_FACTORS else ""
     show("Tasks", ["Task", "Instruction", "Ids", "Policies"], rows, note, labels=4)
 
 

@@ -2,10 +2,11 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import BadParameter, Option
+from typer import BadParameter, Context, Option
 
 from canon_gym import config
 from canon_gym.errors import InputError
@@ -65,6 +66,15 @@ def parse_prompts(text: str | None) -> Any:
         return json.loads(Path(text).expanduser().read_bytes() if in_file else text)
     except ValueError as error:
         raise InputError(f"--prompts {text} is not JSON, which wants double quotes and no comments: {error}") from error
+
+
+def imported(context: Context, name: str | None) -> str | None:
+    """A name as MODULE:NAME, if a module that `--import` named has it."""
+    modules = context.find_root().params.get("modules") or ()
+    found = [f"{module}:{name}" for module in dict.fromkeys(modules) if name and hasattr(sys.modules[module], name)]
+    if len(found) > 1:
+        raise InputError(f"Several imported modules have {name}. Give one of: {', '.join(found)}.")
+    return found[0] if found else name
 
 
 def parse_groups(texts: list[str] | None) -> dict[str, list[str]]:

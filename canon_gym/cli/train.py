@@ -18,6 +18,7 @@ from canon_gym.cli.options import (
     Prompts,
     Renderer,
     VideoCameras,
+    imported,
     parse_prompts,
 )
 from canon_gym.envs.tasks import lookup
@@ -45,6 +46,7 @@ def _budget(default: Any, **changes: float | None) -> Any:
 
 @train.command()
 def policy(
+    context: typer.Context,
     data: Annotated[Path, Argument(help="A file of demonstrations.")],
     out: Out,
     preset: Annotated[str, Option(help="compact, fmp (the paper's), diffusion or smolvla.")] = "compact",
@@ -57,6 +59,9 @@ def policy(
     prompts: Prompts = None,
     blind: Annotated[bool, Option("--blind", help="See the robot's own state and no image.")] = False,
     recolour: Annotated[bool, Option("--recolour", help="With --view rgb: repaint half the images at random.")] = False,
+    augment: Annotated[
+        str | None, Option(metavar="[MODULE:]FUNCTION", help="Your augmentation. By default, from an --import module.")
+    ] = None,
     split: Split = None,
     steps: Annotated[int | None, Option(help="Optimizer steps. [default: the preset's]")] = None,
     batch_size: BatchSize = None,
@@ -74,6 +79,7 @@ def policy(
         loss = train_policy(
             data, out, preset=preset, settings=parse(setting or []), view=view, masks=masks, depth=depth, blind=blind,
             prompts=parse_prompts(prompts), recolour=recolour, split=split, seed=seed, device=device, logs=logs,
+            augment=imported(context, augment),
             budget=_budget(default, steps=steps, batch_size=batch_size, learning_rate=learning_rate),
         )  # fmt: skip
     print(f"Wrote {out}, for --policy. Final loss: {loss:.3f}.")

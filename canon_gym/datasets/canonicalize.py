@@ -11,12 +11,12 @@ from canon_gym.datasets.rows import target_text
 from canon_gym.datasets.video import media, open_video_dataset
 from canon_gym.datasets.video.dataset import Clip, VideoDataset, VideoEpisode
 from canon_gym.datasets.video.hdf5 import Hdf5
-from canon_gym.errors import InputError, one_of
+from canon_gym.errors import InputError
 from canon_gym.files import StrPath, as_path, reserved, staged
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.perception.prompts import NothingFound
 from canon_gym.progress import track
-from canon_gym.views import VIEWS
+from canon_gym.views import VIEWS, view_name
 
 
 def canonicalize(
@@ -48,7 +48,7 @@ def _canonicalize(
     if not isinstance(dataset, Hdf5):
         if out.suffix[1:2].isalpha() and out.suffix.lower() not in media.VIDEOS:
             raise InputError(f"{out} must be a {' or '.join(media.VIDEOS)} file, or a folder without a suffix.")
-        if VIEWS[one_of("view", view, VIEWS)].channels != 3:
+        if VIEWS[view_name(view)].channels != 3:
             raise InputError(f"The view {view!r} is not RGB, so only HDF5 holds it. Choose another view.")
     elif out.suffix.lower() not in Hdf5.SUFFIXES:
         raise InputError(f"An HDF5 file becomes another. Let {out} end in .hdf5.")

@@ -18,7 +18,7 @@ from canon_gym.envs.tasks import lookup
 from canon_gym.errors import CanonError, InputError, one_of, require
 from canon_gym.files import StrPath, as_path, reserves_out, staged
 from canon_gym.progress import track
-from canon_gym.views import VIEWS
+from canon_gym.views import VIEWS, view_name
 
 IMAGES, STATE, ACTION, EXECUTED = "observation.images.", "observation.state", "action", "played_action"
 STATE_NAMES = ("x", "y", "z", "qx", "qy", "qz", "qw", "opening")
@@ -34,7 +34,7 @@ def export_lerobot(data: StrPath, out: StrPath, *, split: str | None = None) -> 
     """Write a LeRobotDataset to the new folder `out`, with the images as `data` holds them. Return its episodes."""
     source = Dataset(data, split)
     about, (task, _) = source.about, lookup(source.about["env_id"])
-    if VIEWS[about.get("view", "rgb")].channels != 3:
+    if VIEWS[view_name(about.get("view", "rgb"))].channels != 3:
         raise InputError(f"LeRobot's images have three channels, and the view {about['view']} of {data} has not.")
     keys = {IMAGES + camera: f"obs/{camera}_image" for camera in about["cameras"]} | {STATE: "obs/state"}
     keys |= {ACTION: "expert_actions", EXECUTED: "actions"} if source.has("expert_actions") else {ACTION: "actions"}

@@ -11,7 +11,17 @@ from canon_gym.config import IMAGE_SIZE, TARGET_MARK, EnvConfig, names
 from canon_gym.envs.robosuite.control import Control, complete_control, normalized
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Label
-from canon_gym.ood_variants import CameraPose, Clutter, Distractors, Factor, Recolor, Shift, as_shifts, paints_goal
+from canon_gym.ood_variants import (
+    CameraPose,
+    Clutter,
+    Distractors,
+    Factor,
+    Recolor,
+    Scene,
+    Shift,
+    as_shifts,
+    paints_goal,
+)
 from canon_gym.ood_variants.presets import CUBE_COLOURS, TABLE_COLOURS, VARIANTS, presets
 
 Function = Callable[..., Any] | str
@@ -279,6 +289,14 @@ class Task:
                     f"{name} moves no camera that the robot carries, so it would not show in {', '.join(cameras)}. "
                     f"Leave it out, or add {fixed}."
                 )
+
+    def check_painted(self, scene: Scene) -> None:
+        """The same for what the shifts have painted, since `check` cannot see into the user's own."""
+        for surface, *_ in scene.appearance.overrides:
+            if surface == "goal":
+                self.require_goal()
+            if {f"{surface}-colour", f"{surface}-texture"} <= set(self.unsupported):
+                raise InputError(f"{self.name} cannot show a shift that paints the {surface}. Leave that shift out.")
 
     def resolve(self, config: EnvConfig) -> EnvConfig:
         """`config` with this task's defaults filled in. Its controller keeps only what is not the default."""

@@ -108,8 +108,7 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
         else:
             self.simulator.reset(seed)
         apply_shifts(shifts, self.simulator.scene, seed)
-        if any(surface == "goal" for surface, *_ in self.simulator.scene.appearance.overrides):
-            self.task.require_goal()  # `check` cannot see into a user's own shift.
+        self.task.check_painted(self.simulator.scene)
         self._steps, words = 0, {}
         if self._naming:
             self.target_text = str(self._naming.episode_target)

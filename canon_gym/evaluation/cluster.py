@@ -15,6 +15,8 @@ from canon_gym.evaluation.rollout import ATTEMPTS, Outcome, Rollouts
 from canon_gym.evaluation.store import differences, episode_of
 from canon_gym.policies.remote import RemotePolicy
 from canon_gym.progress import announce
+from canon_gym.views import View
+from canon_gym.views.own import add_views, own_views
 
 DEVICES = ("cpu", "cuda", "auto")
 
@@ -41,8 +43,15 @@ def shares_of(nodes: Sequence[dict[str, float]], device: str) -> Shares:
 
 
 def _roll_out_share(
-    request: Request, own: list[Task], setup: dict[str, Any], episodes: list[Episode], slots: int, cores: int
+    request: Request,
+    own: list[Task],
+    views: dict[str, View],
+    setup: dict[str, Any],
+    episodes: list[Episode],
+    slots: int,
+    cores: int,
 ) -> Iterator[Outcome]:
+    add_views(views)
     for task in own:
         add_task(task)
     with closing(Plan(request)) as plan:
@@ -73,9 +82,11 @@ def roll_out_on_ray(
         remote = ray.remote(num_cpus=shares.cpus, num_gpus=shares.gpus, max_retries=0)(_roll_out_share)
         request, setup = replace(plan.request, device="cuda" if shares.gpus else "cpu"), plan.describe()
         own = [task for task in plan.tasks.values() if task.name not in BUILT_IN]
+        views = own_views(*(config.env.view for config in plan.policy_configs.values()))
 
         def submit(share: Sequence[Episode], attempt: int) -> None:
-            running[remote.remote(request, own, setup, list(share), slots, shares.cpus)] = dict.fromkeys(share), attempt
+            stream = remote.remote(request, own, views, setup, list(share), slots, shares.cpus)
+            running[stream] = dict.fromkeys(share), attempt
 
         # Policies that may carry state stay in one process, which cannot be replaced.
         if ordered := [episode for episode in episodes if plan.policy_configs[episode[:2]].may_carry_state]:

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.frames import stack
-from canon_gym.ood_variants import ALL_FACTORS, FACTORS, Shift
+from canon_gym.ood_variants import ALL_FACTORS, FACTORS, OWN_FACTORS, Shift
 from canon_gym.perception.canonicalizer import Canonicalizer
 from canon_gym.perception.prompts import NothingFound
 
@@ -17,8 +17,8 @@ _SEVERITIES, _ACROSS = (0.25, 0.5, 1.0), 3
 
 
 def displayable(images: np.ndarray) -> np.ndarray:
-    """Three channels. The two of `s2` show as blue and yellow."""
-    return images if images.shape[-1] == 3 else images[..., [1, 1, 0]]
+    """Three channels. The two of `s2` show as blue and yellow, one as grey, and of more, the first three."""
+    return images[..., {1: [0, 0, 0], 2: [1, 1, 0]}.get(images.shape[-1], slice(3))]
 
 
 def title_of(canonicalizer: Canonicalizer) -> str:
@@ -56,7 +56,7 @@ def factor_sheet(env: TaskEnv, seed: int = 0) -> Image.Image:
     blocks: dict[str, list[tuple[Shift, ...]]] = {"ID": [()]}
     blocks |= {
         f"{name}: {', '.join(f'{severity:g}' for severity in _SEVERITIES)}": [(kind(s),) for s in _SEVERITIES]
-        for name, kind in (ALL_FACTORS if env.task.goal else FACTORS).items()
+        for name, kind in ((ALL_FACTORS if env.task.goal else FACTORS) | OWN_FACTORS).items()
         if name not in env.task.unsupported
     }
     actions, raw = _approach(env, seed), Canonicalizer("rgb", cameras=env.cameras[:1])

@@ -10,7 +10,7 @@ from canon_gym.errors import InputError, one_of
 from canon_gym.frames import label_names, recorded_roles
 from canon_gym.perception.canonicalizer import channels_read
 from canon_gym.policies.policy import Policy, declared_inputs
-from canon_gym.views import VIEWS
+from canon_gym.views import VIEWS, check_recorded_view
 
 OVERRIDES = ("masks", "depth", "prompts", "renderer")
 """These replace what a policy declares. Any other keyword serves only the policies that do not declare it."""
@@ -46,6 +46,7 @@ def configs_for(task: Task, policies: Mapping[str, Policy], asked: Mapping[str, 
             configs[name] = config = task.resolve(EnvConfig.from_keywords(chosen))
             channels_read(config.view, config.masks, config.depth, config.palette, config.prompts, config.channels)
         _check_roles(name, policies[name], task, config)
+        check_recorded_view(config.view, (policies[name].about.get("training") or {}).get("view_sha256"), name)
 
     for key in (key for key in asked if key not in OVERRIDES):
         found = {name: getattr(configs[name], key) for name in (policies if key == "controller" else sighted)}

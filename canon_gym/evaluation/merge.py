@@ -97,7 +97,8 @@ def _add_task(merged: Run, run: Run, task: str, renders: dict[tuple[str, str], A
     into: dict[str, Any] = merged.setup["tasks"].setdefault(task, {**about, "variants": {}, "policies": {}})
     both = {variant: shifts for variant, shifts in about["variants"].items() if variant in into["variants"]}
     before = {"horizon": into["horizon"], **{variant: into["variants"][variant] for variant in both}}
-    changes = list(differences(before, {"horizon": about["horizon"], **both}, task))
+    # The renders of a user's shift are compared below. Runs before format 2 have no hash of its code.
+    changes = list(differences(_unhashed(before), _unhashed({"horizon": about["horizon"], **both}), task))
     for variant, probe in run.probes(task)["variants"].items():
         if (task, variant) in renders and not agree(renders[task, variant], probe):
             changes.append(f"the shifts of {task}/{variant} do not render the same")
@@ -110,6 +111,12 @@ def _add_task(merged: Run, run: Run, task: str, renders: dict[tuple[str, str], A
     if left_out := {*into.pop("left_out", []), *about.get("left_out", [])} - into["variants"].keys():
         into["left_out"] = sorted(left_out)
     return into
+
+
+def _unhashed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _unhashed(each) for key, each in value.items() if key != "code_sha256"}
+    return list(map(_unhashed, value)) if isinstance(value, list) else value
 
 
 def _add_row(merged: Merged, task: str, row: Row, run: Run) -> str:

@@ -93,9 +93,10 @@ class PolicyConfig:
 
     @cached_property
     def user_models(self) -> list[str]:
-        """Those of "masks" and "depth" that the policy gets from the user's own code."""
+        """Those of "masks", "depth" and "view" that the policy gets from the user's own code."""
         read = [key for key, channel in _SOURCES.items() if channel in self.canonicalizer.inputs]
-        return [key for key in read if not isinstance(getattr(self.env, key), str)]
+        models = [key for key in read if not isinstance(getattr(self.env, key), str)]
+        return [*models, "view"] if self.canonicalizer.view.sha256 else models
 
     def describe(self) -> dict[str, Any]:
         seen = {**self.canonicalizer.describe(self.env.image_shape), "oracle": self.oracle}

@@ -1,5 +1,5 @@
-"""User code is identified by what it does: a policy by its actions on fixed observations, a segmenter or depth model by
-its output for fixed images, and a shift by how it renders fixed scenes.
+"""User code is identified by what it does: a policy by its actions on fixed observations, a segmenter, depth model or
+view by its output for fixed images, and a shift by how it renders fixed scenes.
 
 A probe is a JSON value, or None where the code does not repeat itself, and so has no identity.
 """
@@ -19,6 +19,7 @@ from canon_gym.evaluation.workers import Workers
 from canon_gym.frames import Frame, stack, to_observation
 from canon_gym.ood_variants import Shift
 from canon_gym.ood_variants.photos import is_bundled
+from canon_gym.ood_variants.shift import shift_sha256
 from canon_gym.policies.policy import Expert, StepContext, Unreachable
 from canon_gym.seeding import EVALUATION_SEEDS, global_streams_kept
 
@@ -94,6 +95,8 @@ class Prober:
 
     def _perceived(self, config: PolicyConfig, key: str) -> list[Any]:
         seen = self._perceive(config, self._reports(config))
+        if key == "view":
+            return [_digest(config.canonicalizer.render(frame)) for frame in seen]
         if key == "masks":
             return [_digest(frame["labels"]) for frame in seen]
         depths = [np.nan_to_num(frame["depth"]).ravel() for frame in seen]
@@ -157,7 +160,7 @@ def _repeatable(probe: Callable[..., Any], *arguments: Any) -> Any:
 
 def _is_custom(shift: Shift) -> bool:
     """Whether its name and values leave open how it looks: it is the user's code, or reads the user's files."""
-    if not type(shift).__module__.startswith("canon_gym."):
+    if shift_sha256(shift):
         return True
     pictures = getattr(shift, "pictures", None) or ()
     return bool(getattr(shift, "ycb_dir", None)) or not all(map(is_bundled, pictures))

@@ -183,8 +183,11 @@ def _success(task: str, about: dict[str, Any]) -> Table:
     for name, row in _rows(about):
         setup, ood = row["setup"], row["ood"]
         seen = ", ".join([setup["view"], *(f"{setup[key]} {key}" for key in ("masks", "depth") if setup[key])])
-        if has_factors((setup.get("training") or {}).get("shifts")):
+        training = setup.get("training") or {}
+        if has_factors(training.get("shifts")):
             seen += ", trained with domain randomization"
+        if "augment" in training:
+            seen += f", augmented by {training['augment']}"
         overall = [_flagged(MISSING, any(cell["incomplete"] for cell in row["cells"].values()))] * 3
         if ood:
             overall = [

@@ -81,7 +81,9 @@ def variants_table(tasks: Mapping[str, Any]) -> Table:
 
 def _shift(shift: Mapping[str, Any]) -> str:
     values = {
-        key: value for key, value in shift.items() if key not in ("shift", "factor", "drawn") and value is not None
+        key: value
+        for key, value in shift.items()
+        if key not in ("shift", "factor", "drawn", "code_sha256") and value is not None
     }
     if shift["shift"] == "Recolor" and {"part", "color"} <= values.keys():
         distance, name = min((math.dist(colour, shift["color"]), name) for name, colour in _COLOURS.items())

@@ -13,7 +13,7 @@ import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +23,10 @@ from canon_gym.envs.mujoco.release import release_scenes
 from canon_gym.envs.simulator import Stage
 from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv
-from canon_gym.errors import CanonError
+from canon_gym.errors import CanonError, InputError
 from canon_gym.frames import Frame
 from canon_gym.ood_variants import Shift
+from canon_gym.ood_variants.shift import shift_sha256
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,19 @@ class Job:
     """What to render at the last `observed_frames` steps before the actions at hand run out. No other frame is."""
     expert: bool
     observed_frames: int = 1
+    code: tuple[str | None, ...] = field(init=False)
+    """The hash of each shift's code, in the evaluator. A worker imports the user's module for itself."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "code", tuple(map(shift_sha256, self.shifts)))
+
+    def check_code(self) -> None:
+        for shift, sha256 in zip(self.shifts, self.code, strict=True):
+            if shift_sha256(shift) != sha256:
+                raise InputError(
+                    f"The code of {type(shift).__name__} was edited after it was imported, so the run would not be of "
+                    f"the shift that it records. Restart Python, or reload {type(shift).__module__}, and run again."
+                )
 
     def make_env(self) -> TaskEnv:
         return TaskEnv(self.task, self.config)
@@ -77,6 +91,7 @@ class _Slot:
             del self._env
 
     def start(self, job: Job) -> Report:
+        job.check_code()
         wanted = (job.task.name, job.config)
         if wanted != self._built_for:
             self.close()

@@ -20,6 +20,7 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import BUILT_IN
 from canon_gym.errors import CanonError, SetupError
 from canon_gym.evaluation.worker import Report
+from canon_gym.ood_variants import OWN_FACTORS
 
 START_UP_SECONDS = 120
 """Added to the time-out until a worker's first reply: on a fresh machine it compiles the renderer."""
@@ -146,8 +147,8 @@ class Workers:
         Workers.end_parked()
 
     def _conditions(self, tasks: Iterable[Task]) -> tuple:
-        """A worker knows a task by its name, and the user may register another under it."""
-        custom = [task for task in tasks if task.name not in BUILT_IN]
+        """A worker knows a task by its name, and the user may register another under it. Likewise a factor."""
+        custom = [*(task for task in tasks if task.name not in BUILT_IN), *OWN_FACTORS.values()]
         return self._count, self._slots, custom, Path.cwd(), list(sys.path), dict(os.environ)
 
     @staticmethod

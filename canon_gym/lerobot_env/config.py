@@ -13,6 +13,7 @@ from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import BUILT_IN, LEROBOT_ID, lookup
 from canon_gym.errors import InputError, import_user_module
 from canon_gym.views import VIEWS
+from canon_gym.views.own import own_views
 
 
 @EnvConfig.register_subclass("canon_gym")
@@ -24,7 +25,7 @@ class CanonEnvConfig(EnvConfig):
     options: dict[str, Any] = field(default_factory=dict)
     """Further keywords of `gym.make`."""
     modules: list[str] = field(default_factory=list)
-    """To import first, since they register your tasks."""
+    """To import first, since they register your tasks and views."""
 
     def sim_settings(self) -> dict[str, Any]:
         for module in self.modules:
@@ -37,6 +38,8 @@ class CanonEnvConfig(EnvConfig):
         keywords: dict[str, Any] = {"env_id": self.task, "keywords": {**self.options, "view": self.view}}
         if task.name not in BUILT_IN:
             keywords["task"] = CloudpickleWrapper(lambda: task)
+        if own := own_views(str(self.view)):
+            keywords["views"] = CloudpickleWrapper(lambda: own)
         setup = config.EnvConfig(controller=self.options.get("controller"))
         with closing(TaskEnv(task, setup)) as env:
             rate, (size,) = env.simulator.control_rate, env.simulator.proprio_shapes["state"]

@@ -8,6 +8,8 @@ import gymnasium as gym
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import add_task
 from canon_gym.errors import InputError
+from canon_gym.views import View
+from canon_gym.views.own import add_views
 
 
 class _ForLeRobot(gym.ObservationWrapper):
@@ -33,11 +35,17 @@ class _ForLeRobot(gym.ObservationWrapper):
         return self.get_wrapper_attr("instruction")
 
 
-def make_env(env_id: str, keywords: dict[str, Any], task: Callable[[], Task] | None = None) -> gym.Env:
+def make_env(
+    env_id: str,
+    keywords: dict[str, Any],
+    task: Callable[[], Task] | None = None,
+    views: Callable[[], dict[str, View]] = dict,
+) -> gym.Env:
     """The keywords come as one, or LeRobot's own `gym.make` would keep `max_episode_steps` for itself.
 
-    `task` returns one that this process may not have registered.
+    `task` and `views` return those that this process may not have registered.
     """
+    add_views(views())
     if task:
         add_task(task())
     return _ForLeRobot(gym.make(env_id, **keywords))

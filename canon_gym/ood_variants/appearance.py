@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from canon_gym.errors import one_of
+from canon_gym.errors import InputError, one_of
 from canon_gym.frames import PARTS, Frame, Label
-from canon_gym.ood_variants.colours import Colour
+from canon_gym.ood_variants.colours import Colour, as_colour
+from canon_gym.user_code import name_of
 
 SURFACES: dict[str, tuple[int, ...]] = {**PARTS, "background": (Label.BACKGROUND,), "goal": (Label.GOAL,)}
 """What can be painted, and its values in a frame's "parts". Nothing paints distractors or the role other."""
@@ -23,6 +24,11 @@ TILES = {"table": 0.5, "background": 1.0}
 class Texture:
     pixels: np.ndarray
     """(TEXTURE_SIZE, TEXTURE_SIZE, 3) uint8."""
+
+    def __post_init__(self) -> None:
+        shape, dtype = np.shape(self.pixels), getattr(self.pixels, "dtype", type(self.pixels).__name__)
+        if shape != (wanted := (TEXTURE_SIZE, TEXTURE_SIZE, 3)) or dtype != np.uint8:
+            raise InputError(f"A Texture takes a uint8 array of shape {wanted}, not {dtype} of shape {shape}.")
 
 
 Override: TypeAlias = Colour | Texture
@@ -96,7 +102,14 @@ class Appearance:
         for image, camera in zip(images, cameras, strict=True):
             values = image.astype(np.float32)
             for corrupt in self.filters:
-                values = corrupt(values, camera, step).clip(0, 255)
+                new = corrupt(values, camera, step)
+                if not isinstance(new, np.ndarray) or new.shape != values.shape or np.isnan(new).any():
+                    fault = f"an array of shape {new.shape}" if isinstance(new, np.ndarray) else type(new).__name__
+                    raise InputError(
+                        f"The filter {name_of(corrupt)} returned {fault}. It must return an image of shape "
+                        f"{values.shape}, from 0 to 255 and without NaN."
+                    )
+                values = new.astype(np.float32, copy=False).clip(0, 255)
             corrupted.append(values.round().astype(np.uint8))
         return np.stack(corrupted)
 
@@ -110,7 +123,9 @@ class Scene:
     def restore(self) -> None:
         self.appearance = Appearance()
 
-    def paint(self, part: str, colour: Override, opacity: float = 1.0) -> None:
+    def paint(self, part: str, colour: Override | str, opacity: float = 1.0) -> None:
         """Lay a flat colour or a texture over a surface (a key of `SURFACES`). It keeps its gloss."""
-        override = colour if isinstance(colour, Texture) else (float(colour[0]), float(colour[1]), float(colour[2]))
+        override = colour if isinstance(colour, Texture) else as_colour(colour)
+        if not 0 <= opacity <= 1:
+            raise InputError(f"An opacity is a number from 0 to 1, not {opacity!r}.")
         self.appearance.overrides.append((one_of("part", part, SURFACES), override, opacity))

@@ -12,6 +12,7 @@ from canon_gym.errors import InputError
 from canon_gym.ood_variants.appearance import Scene
 from canon_gym.ood_variants.factor import Factor
 from canon_gym.seeding import Stream, stream
+from canon_gym.user_code import code_sha256
 
 _SAMPLED = {"drawn": "each episode"}
 
@@ -50,10 +51,24 @@ def apply_shifts(shifts: Iterable[Shift], scene: Scene, seed: int) -> None:
         earlier[kind] += 1
 
 
+def shift_sha256(shift: Any) -> str | None:
+    """Of the code of the user's shift, or of its class. A built-in one has none.
+
+    It is kept on the class, and so travels with one that is sent to another process without its source.
+    """
+    kind = shift if isinstance(shift, type) else type(shift)
+    if kind.__module__.startswith("canon_gym."):
+        return None
+    if "__code_sha256__" not in vars(kind):
+        kind.__code_sha256__ = code_sha256(kind, values=False)  # type: ignore[attr-defined]
+    return vars(kind)["__code_sha256__"]
+
+
 def describe(shift: Any) -> dict[str, Any]:
     """A shift's name and values, for the record."""
     sampled = {"factor": shift.name, **_SAMPLED} if isinstance(shift, Factor) else {}
-    return {"shift": type(shift).__name__, **sampled, **dataclasses.asdict(shift)}
+    code = {"code_sha256": sha256} if (sha256 := shift_sha256(shift)) else {}
+    return {"shift": type(shift).__name__, **sampled, **dataclasses.asdict(shift), **code}
 
 
 def has_factors(described: Iterable[Mapping[str, Any]] | None) -> bool:

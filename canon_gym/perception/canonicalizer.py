@@ -11,13 +11,13 @@ from array_api_compat import array_namespace
 
 from canon_gym.config import TARGET_MARK, EnvConfig
 from canon_gym.envs.task import Task
-from canon_gym.errors import InputError, one_of
+from canon_gym.errors import InputError
 from canon_gym.frames import Array, Frame, as_rgb
 from canon_gym.perception.prompts import NothingFound
 from canon_gym.perception.source import ORACLE, Rows, Source, Stream
 from canon_gym.perception.sources import check_choice, open_source
 from canon_gym.perception.task_context import context_of
-from canon_gym.views import VIEWS, Palette
+from canon_gym.views import VIEWS, Palette, view_name
 
 CAMERA = "camera"
 """The name of a camera that has no other."""
@@ -27,7 +27,7 @@ def channels_read(
     view: str, masks: Any, depth: Any, palette: Palette | None, prompts: Any, channels: Sequence[str] = ()
 ) -> tuple[str, ...]:
     """The channels that a frame must bring. A wrong choice is refused, and no model is loaded."""
-    chosen = VIEWS[one_of("view", view, VIEWS)]
+    chosen = VIEWS[view_name(view)]
     if palette is not None and not (isinstance(palette, Palette) and chosen.painted):
         painted = ", ".join(name for name, view in VIEWS.items() if view.painted)
         raise InputError(f"palette must be a canon_gym.views.Palette, and goes with the views {painted}.")
@@ -248,6 +248,7 @@ class Canonicalizer:
         SAM 2's resolution depends on the images' (height, width): `shapes`, or else the config's and those seen so far.
         """
         record: dict[str, Any] = {"view": self.view_name, "oracle": self.oracle}
+        record |= {"view_sha256": self.view.sha256} if self.view.sha256 else {}
         for key, channel in (("masks", "labels"), ("depth", "depth")):
             source = self._sources.get(channel)
             record[key] = source.name if source else ORACLE if channel in self.inputs else None

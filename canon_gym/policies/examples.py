@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,9 @@ from canon_gym.learning.checkpoint import pinned
 from canon_gym.learning.workspace import Workspace
 from canon_gym.perception.augment import TABLE_REGION, augment, regions
 from canon_gym.perception.canonicalizer import Canonicalizer
+from canon_gym.policies.augmentation import Augmentation
 from canon_gym.progress import track
-from canon_gym.views import VIEWS
+from canon_gym.views import VIEWS, check_recorded_view, view_name
 
 _PERCEPTION = ("view", "masks", "depth", "prompts")
 _SETUP = ("cameras", "image_size", "renderer", "controller")
@@ -44,8 +45,11 @@ class Demonstrations:
         prompts: Any = None,
         blind: bool = False,
         recolour: bool = False,
+        augment: Callable[..., Any] | str | None = None,
         device: str = "cpu",
     ) -> None:
+        self.augmentation = None if augment is None else Augmentation(augment)
+        self.reads_labels = recolour or bool(self.augmentation and self.augmentation.reads_labels)
         self.dataset = dataset = Dataset(data, split)
         about, self.recolour = dataset.about, recolour
         self.task, self.cameras = lookup(about["env_id"])[0], [] if blind else list(about["cameras"])
@@ -64,8 +68,16 @@ class Demonstrations:
                 )
         if recolour and (blind or perception["view"] != "rgb"):
             raise InputError("Recolouring is for raw images. Use it with the view rgb, on a file that holds them.")
-        stored_view = canonical and "labels" in VIEWS[perception["view"]].reads
-        if stored_view or recolour or "labels" in self._canonicalizer.reads:
+        if self.augmentation and blind:
+            raise InputError("A blind policy sees no image to augment. Leave one of blind and augment out.")
+        if self.reads_labels and not all(dataset.has(f"obs/{camera}_labels") for camera in self.cameras):
+            raise InputError(
+                f"{data} holds no labels, which recolouring and an augmentation with `labels` read. Train on the file "
+                "that `collect` or `convert` writes, in the view rgb."
+            )
+        check_recorded_view(perception["view"], perception.get("view_sha256"), data)
+        stored_view = canonical and "labels" in VIEWS[view_name(perception["view"])].reads
+        if stored_view or self.reads_labels or "labels" in self._canonicalizer.reads:
             check_roles(dataset.path, about, self.task.roles)
         self.channels = VIEWS[perception["view"]].channels
         self.inputs: dict[str, Any] = {key: perception[key] for key in _PERCEPTION if perception.get(key)}
@@ -91,6 +103,8 @@ class Demonstrations:
         self.record = {
             **{key: about.get(key) for key in ("env_id", "shifts", "versions")},
             **{key: perception.get(key) for key in ("masks_sha256", "depth_sha256")},
+            **{key: perception[key] for key in ("view_sha256",) if key in perception},
+            **(self.augmentation.record if self.augmentation else {}),
             **roles_record(self.task.roles),
             "data_sha256": digest,
             "split": split,
@@ -132,9 +146,13 @@ class Examples:
                 source.states, source.actions, *np.repeat([ends - source.lengths, ends - 1], source.lengths, axis=1)
             )
         )  # fmt: skip
-        self._labels = torch.from_numpy(space.array("labels", len(self), source.labels())) if source.recolour else None
+        self._recolour, self._augmentation = source.recolour, source.augmentation
+        labels = space.array("labels", len(self), source.labels()) if source.reads_labels else None
+        self._labels = None if labels is None else torch.from_numpy(labels)
         self._images = self._placed(space.array("pictures", len(self), source.images())) if self._cameras else None
-        self.on_device = self._labels is None and (self._images is None or self._images.device.type == device.type)
+        self.varied = bool(self._recolour or self._augmentation)
+        """Whether an example's images differ each time that it is sampled."""
+        self.on_device = not self.varied and (self._images is None or self._images.device.type == device.type)
         """Whether a batch is made without the host, as a CUDA graph needs."""
 
     def __len__(self) -> int:
@@ -154,10 +172,13 @@ class Examples:
         if self._images is not None:
             rows = steps.to(self._images.device)
             images = self._images.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-            if self._labels is not None:
+            labels = None if self._labels is None else self._labels[rows]
+            if labels is not None and self._recolour:
                 some = slice(math.ceil(RECOLOURED * len(rows)))
-                images[some] = _recoloured(images[some], self._labels[rows[some]], self._roles)
+                images[some] = _recoloured(images[some], labels[some], self._roles)
             images = images.to(self._device)
+            if self._augmentation:
+                images = self._augmentation(images, labels)
             batch |= {f"{camera}_image": images[:, :, index] for index, camera in enumerate(self._cameras)}
         return batch if frames > 1 else {key: values[:, 0] for key, values in batch.items()}
 

@@ -16,6 +16,7 @@ from canon_gym.hub import is_hub_name
 from canon_gym.policies import settings
 from canon_gym.policies.policy import SETTINGS, Expert, Policy, check_scene, declared_inputs
 from canon_gym.policies.user import UserPolicy, from_factory
+from canon_gym.views import check_recorded_view
 
 TIMEOUT = 60.0
 
@@ -52,7 +53,9 @@ def load_policy(spec: Any, task: Task | str | None = None, device: str = "cpu", 
             one_of(f"option of {name}", key, ["n_action_steps", *POLICY_KEYWORDS, *SETTINGS])
         return _declaring(RemotePolicy(name, timeout, options.pop("n_action_steps", None)), name, options)
     if is_checkpoint(spec):
-        return _from_weights(name, task, device, options)
+        policy = _from_weights(name, task, device, options)
+        check_recorded_view(policy.inputs.get("view", ""), (policy.about["training"] or {}).get("view_sha256"), name)
+        return policy
     if ":" in name:
         policy, declared = from_factory(name, options)
         return _declaring(policy, name, declared)

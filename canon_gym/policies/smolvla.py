@@ -48,7 +48,7 @@ def fine_tune(run: Training) -> float:
     before, after = make_pre_post_processors(config, dataset_stats=statistics)
 
     batch_of = _batches(before, source, examples, config.chunk_size)
-    if config.train_expert_only and not source.recolour:
+    if config.train_expert_only and not examples.varied:
         batch_of = _encode_once(model, batch_of, run.space, examples)
     final = run.fit(
         model, lambda: model(batch_of(examples.sample(run.budget.batch_size)))[0],

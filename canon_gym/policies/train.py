@@ -100,6 +100,7 @@ def train_policy(
     prompts: Any = None,
     blind: bool = False,
     recolour: bool = False,
+    augment: Callable[..., Any] | str | None = None,
     split: str | None = None,
     budget: TrainingConfig | None = None,
     seed: int = 0,
@@ -114,6 +115,8 @@ def train_policy(
         view, masks, depth, prompts: As in `gym.make`. A file of canonical images brings its own.
         blind: See `state` alone.
         recolour: Repaint half of the raw images at random, as in the segmenter's training.
+        augment: Your function, or "module:function", from each batch of images in the view to another of its kind:
+            a uint8 tensor (examples, frames x cameras, H, W, C). If it has a parameter `labels`, it gets the dataset's.
         logs: A folder for TensorBoard.
     """
     data, out, logs = as_path(data), as_path(out), as_path(logs) if logs else None
@@ -132,6 +135,7 @@ def train_policy(
         prompts=prompts,
         blind=blind,
         recolour=recolour,
+        augment=augment,
         device=str(where),
     )
     check_batch(budget.batch_size, len(source.cameras) * math.prod(source.image_shape), where)

@@ -107,6 +107,7 @@ class MujocoImages(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._steps = 0
         own = int(self._seeds.integers(EVALUATION_SEEDS, 2**63)) if seed is None else seed
         apply_shifts(shifts, self._cameras.scene, own)
+        self.task.check_painted(self._cameras.scene)
         return self._with_images(observation), info
 
     def step(self, action: Any) -> Any:

@@ -8,13 +8,22 @@ import numpy as np
 
 from canon_gym.errors import InputError
 from canon_gym.ood_variants import Scene, Shift, apply_shifts, as_shifts
+from canon_gym.ood_variants.appearance import ID_OPTICS
 from canon_gym.ood_variants.sensor import SENSOR_SHIFTS
+from canon_gym.ood_variants.shift import shift_sha256
 from canon_gym.seeding import EVALUATION_SEEDS
 from canon_gym.wrappers.images import chosen_keys, entries, image_shapes, rewritten
 
 
+def _not_of_the_sensor(shifts: list[Shift]) -> InputError:
+    return InputError(
+        f"SensorShift takes SensorNoise, Blur and Exposure, and your own shifts that only add filters. {shifts} needs "
+        "a canon_gym env."
+    )
+
+
 class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
-    """Adds `SensorNoise`, `Blur` or `Exposure` to an env's images. The env's own random stream is left alone.
+    """Adds `SensorNoise`, `Blur`, `Exposure` or your own filters to an env's images. Its random stream is left alone.
 
     An image is a uint8 Box of shape (H, W, 3): the observation itself, or an entry of its Dict at any depth.
     `keys` names the entries to corrupt, as in "pixels/top", and may also name grey ones, of shape (H, W) or (H, W, 1).
@@ -24,8 +33,8 @@ class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         if not isinstance(env, gym.Env):
             raise InputError(f"SensorShift wraps a single env, not {env}. For a vector env, wrap each of its envs.")
         self.shifts = as_shifts(shifts)
-        if others := [shift for shift in self.shifts if not isinstance(shift, SENSOR_SHIFTS)]:
-            raise InputError(f"SensorShift takes SensorNoise, Blur and Exposure. {others} needs a canon_gym env.")
+        if others := [shift for shift in self.shifts if not (isinstance(shift, SENSOR_SHIFTS) or shift_sha256(shift))]:
+            raise _not_of_the_sensor(others)
         gym.utils.RecordConstructorArgs.__init__(self, shifts=self.shifts, keys=keys)
         gym.ObservationWrapper.__init__(self, env)
         found = image_shapes(env.observation_space)
@@ -48,6 +57,8 @@ class SensorShift(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         self._steps = 0
         own = int(self._seeds.integers(EVALUATION_SEEDS, 2**63)) if seed is None else seed
         apply_shifts(self.shifts, self._scene, own)
+        if self._scene.appearance.overrides or self._scene.appearance.optics is not ID_OPTICS:
+            raise _not_of_the_sensor([shift for shift in self.shifts if shift_sha256(shift)])
         return super().reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:

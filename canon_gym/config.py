@@ -19,6 +19,9 @@ TARGET_MARK = "{target}"
 CHANNELS = ("labels", "depth", "intrinsics", "extrinsics")
 """What `channels=` can add to an observation: see `frames.Frame`."""
 PROPRIO = ("state", "robomimic", "joints", "env")
+EVAL_PROTOCOLS = {"openpi": (7, False), "openvla": (0, False), "lerobot": (1000, True)}
+"""The projects whose evaluation loops a LIBERO task can follow: each one's env seed, and whether episode k is seeded
+anew, with that seed plus k. The first is the default."""
 
 ImageSize = int | tuple[int, int]
 """The side of a square image, or (height, width)."""
@@ -103,6 +106,7 @@ class EnvConfig:
     renderer: Any = _keyword(None, lambda name: one_of("renderer", name, ("fast", "native")), simulator=True)
     controller: Any = _keyword(None, _controller, simulator=True)
     proprio: Any = _keyword(("state",), _proprio, simulator=True)
+    eval_protocol: Any = _keyword(None, lambda name: one_of("eval_protocol", name, EVAL_PROTOCOLS), simulator=True)
     reward: str = _keyword(
         "sparse", lambda name: one_of("reward", name, ("sparse", "dense")), simulator=True, policy=False
     )

@@ -75,11 +75,17 @@ def evaluate(
     channel: Annotated[
         list[str] | None, Option(help=f"{_UNKNOWN} Add labels, depth, intrinsics or extrinsics. Repeat.")
     ] = None,
-    image_size: Annotated[Any, image_size_option("what the policy records, or 84")] = None,
+    image_size: Annotated[Any, image_size_option("what the policy records, or the task's")] = None,
     masks: Annotated[str | None, Option(help=f"{MASKS} {_OWN}")] = None,
     depth: Annotated[str | None, Option(help=f"{DEPTH} {_OWN}")] = None,
     prompts: Prompts = None,
     renderer: Annotated[str | None, Option(help=f"fast or native. {_OWN}")] = None,
+    eval_protocol: Annotated[
+        str | None,
+        Option(
+            help="Whose LIBERO scenes and time limits: openpi, openvla or lerobot. [default: the policy's, or openpi]"
+        ),
+    ] = None,
     ycb_dir: Annotated[Path | None, Option(help="Textured YCB scans for the clutter. [default: plain meshes]")] = None,
     max_steps: Annotated[int | None, Option(help="The time limit. [default: the task's]")] = None,
     videos: Annotated[int, Option(help="How many episodes report.html shows.")] = 6,
@@ -93,7 +99,7 @@ def evaluate(
         view=view, cameras=camera or None, image_size=image_size, masks=masks, depth=depth, renderer=renderer,
         prompts=parse_prompts(prompts), ycb_dir=ycb_dir, max_steps=max_steps, videos=videos, device=device,
         timeout=timeout, ray=ray, suite=suite, severity=severity, sweep=sweep, levels=levels, resume=resume,
-        channels=channel or None,
+        channels=channel or None, eval_protocol=eval_protocol,
         compare=compare, stop_early=stop_early, attribute=attribute, steps=None if steps is None else steps.split(","),
     )  # fmt: skip
 

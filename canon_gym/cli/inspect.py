@@ -23,7 +23,7 @@ task = TASKS[sys.argv[1]]
 try:
     env = TaskEnv(task, EnvConfig(renderer=sys.argv[2]), ("image", "labels", "depth"))
     env.reset(seed=0)
-    env.step(env.expert_action())
+    env.step(env.expert_action() if task.has_expert else 0 * env.action_space.high)
     env.close()
 except CanonError as error:
     sys.exit(" ".join(str(error).split()))

@@ -136,6 +136,13 @@ class Naming(Protocol):
 
 
 @runtime_checkable
+class Unrounded(Protocol):
+    """A simulator whose `proprioception` is not all float32."""
+
+    proprio_dtypes: dict[str, Any]
+
+
+@runtime_checkable
 class Replaying(Protocol):
     """A simulator that also has stored demonstrations in a format of its own."""
 

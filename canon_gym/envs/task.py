@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
-from canon_gym.config import IMAGE_SIZE, TARGET_MARK, EnvConfig, names
+from canon_gym.config import EVAL_PROTOCOLS, IMAGE_SIZE, TARGET_MARK, EnvConfig, names
 from canon_gym.envs.robosuite.control import Control, complete_control, normalized
 from canon_gym.errors import InputError, one_of, whole_number
 from canon_gym.frames import Label
@@ -47,20 +47,31 @@ class Adapter(NamedTuple):
     """Whether it brings an expert for every task."""
     exclusive: bool = False
     """Whether a process can hold only one of its envs."""
+    eval_protocols: tuple[str, ...] = ()
+    """The default comes first."""
 
 
 _FUNCTIONS = ("expert", "initial_state", "episode_target", "stage", "progress", "state", "layout", "check_stored")
 _PLAIN_MUJOCO = ("robot", "gripper", "success")
 """What the other simulators know of themselves."""
 _ROBOSUITE = ("initial_states", "controller", "env_args", "mipmaps")
-OPTIONAL = (*_FUNCTIONS, "goal", "others", "twins", *_ROBOSUITE, *_PLAIN_MUJOCO)
+OPTIONAL = (*_FUNCTIONS, "goal", "others", "twins", *_ROBOSUITE, *_PLAIN_MUJOCO, "horizons")
+_NOT_ROBOSUITE = (*_PLAIN_MUJOCO, "horizons")
 ADAPTERS = {
     "robosuite": Adapter(
         "canon_gym.envs.robosuite.adapter:RobosuiteAdapter",
         ("fast", "native"),
         ("robosuite", "mujoco", "numba"),
-        tuple(name for name in OPTIONAL if name not in _PLAIN_MUJOCO),
+        tuple(name for name in OPTIONAL if name not in _NOT_ROBOSUITE),
         threads=True,
+    ),
+    "libero": Adapter(
+        "canon_gym.envs.libero.adapter:LiberoAdapter",
+        ("fast", "native"),
+        ("robosuite", "mujoco", "numba"),
+        tuple(name for name in OPTIONAL if name not in (*_PLAIN_MUJOCO, "initial_state", "episode_target")),
+        threads=True,
+        eval_protocols=tuple(EVAL_PROTOCOLS),
     ),
     "mujoco": Adapter(
         "canon_gym.envs.gymnasium_mujoco.adapter:MujocoAdapter",
@@ -129,6 +140,10 @@ class Task:
     """The scene camera comes first."""
     image_size: Any = None
     horizon: Any = None
+    horizons: Mapping[str, int] | None = None
+    """An evaluation's time limit under each `eval_protocol` that has another."""
+    episodes: int | None = None
+    """How many different evaluation episodes it has, if not one for every seed. An evaluation of more is refused."""
     controller: Mapping[str, Any] | None = None
     mipmaps: str | None = None
     """How the fast renderer shrinks textures: as OpenGL does by default, or "box", which is smoother."""
@@ -166,6 +181,8 @@ class Task:
     """`module:Class` of the simulator's own vector env, for `gym.make_vec(..., backend="gpu")`."""
     packages: Any = ()
     """Those besides the simulator's whose versions decide its scenes. Runs and datasets record them."""
+    sources: Function | None = None
+    """`sources()` has strings by name, such as the hashes of its files, which are recorded beside those versions."""
 
     # `register` reads these from the env. A lazy task states them, or does without.
     carried: Any = None
@@ -187,7 +204,7 @@ class Task:
         one_of("simulator", self.simulator, ADAPTERS)
         if not _is_function(self.make):
             raise InputError(f"make must be a function that builds the env, such as `lambda: ...`; not {self.make!r}.")
-        for name in (*_FUNCTIONS, "success"):
+        for name in (*_FUNCTIONS, "success", "sources"):
             if (value := getattr(self, name)) is not None and not _is_function(value):
                 raise InputError(f'{name} must be a function of the env, or "module:function"; not {value!r}.')
         for name in ("target", "table", "goal", "others", "twins", "robot", "gripper", "packages", "unsupported"):
@@ -204,6 +221,8 @@ class Task:
             raise InputError(f"The instruction has {TARGET_MARK}. Give an episode_target, or write the words out.")
         if self.horizon is not None:
             whole_number("horizon", self.horizon, 1, 10**6)
+        if self.episodes is not None:
+            whole_number("episodes", self.episodes, 1, 10**9)
         config = EnvConfig(cameras=self.cameras, image_size=self.image_size, controller=self.controller)
         self._set("cameras", config.cameras)
         self._set("image_size", config.image_size or IMAGE_SIZE)
@@ -302,13 +321,16 @@ class Task:
         """`config` with this task's defaults filled in. Its controller keeps only what is not the default."""
         if config.controller and "controller" not in self.adapter.takes:
             raise InputError(f"{self.name} is not a robosuite task, so it takes no controller settings.")
-        renderers = self.adapter.renderers
+        renderers, protocols = self.adapter.renderers, self.adapter.eval_protocols
+        if config.eval_protocol and not protocols:
+            raise InputError(f"{self.name} is not a LIBERO task, so it takes no eval_protocol.")
         return replace(
             config,
             cameras=config.cameras or self.cameras,
             image_size=config.image_size or self.image_size,
             renderer=one_of("renderer", config.renderer or renderers[0], renderers),
             controller=normalized(config.controller, self.controller),
+            eval_protocol=config.eval_protocol or next(iter(protocols), None),
         )
 
     def env_id(self, variant: str) -> str:
@@ -319,8 +341,9 @@ class Task:
 
         packages = ("gymnasium", "numpy", "torch", *self.adapter.packages, *self.packages)
         others = {name: next((found.version for found in distributions(name=name)), "unknown") for name in packages}
+        sources = self.function("sources")() if self.sources else {}
         # An editable install's metadata keeps the version that it was made at.
-        return {"canon_gym": sys.modules["canon_gym"].__version__, **others}
+        return {"canon_gym": sys.modules["canon_gym"].__version__, **others, **sources}
 
 
 def _is_function(value: Any) -> bool:

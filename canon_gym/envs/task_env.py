@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from canon_gym.config import TARGET_MARK, EnvConfig, ImageSize
 from canon_gym.envs.motion import StoredEpisode
-from canon_gym.envs.simulator import Controllable, Naming, Replaying, Restorable, Simulator
+from canon_gym.envs.simulator import Controllable, Naming, Replaying, Restorable, Simulator, Unrounded
 from canon_gym.envs.task import Task
 from canon_gym.errors import InputError, one_of
 from canon_gym.frames import Frame, Label, to_observation
@@ -87,9 +87,10 @@ class TaskEnv(gym.Env[Any, np.ndarray]):
             for camera in self.cameras
             for channel in channels
         }
+        dtypes = self.simulator.proprio_dtypes if isinstance(self.simulator, Unrounded) else {}
         for key, size in self.simulator.proprio_shapes.items():
             bound = 10 if key.endswith(_BOUNDED) else _LARGEST
-            entries[key] = spaces.Box(-bound, bound, size, np.float32)
+            entries[key] = spaces.Box(-bound, bound, size, dtypes.get(key, np.float32))
         self.observation_space = spaces.Dict(entries)
 
     def reset(

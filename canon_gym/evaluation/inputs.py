@@ -12,7 +12,7 @@ from canon_gym.perception.canonicalizer import channels_read
 from canon_gym.policies.policy import Policy, declared_inputs
 from canon_gym.views import VIEWS, check_recorded_view
 
-OVERRIDES = ("masks", "depth", "prompts", "renderer")
+OVERRIDES = ("masks", "depth", "prompts", "renderer", "eval_protocol")
 """These replace what a policy declares. Any other keyword serves only the policies that do not declare it."""
 
 
@@ -32,6 +32,17 @@ def configs_for(task: Task, policies: Mapping[str, Policy], asked: Mapping[str, 
             sighted.append(name)
             if "view" not in inputs[name][1]:
                 raise _no_view(name, policy)
+
+    # It decides the scenes, which all the policies of a run share.
+    declared = {chosen["eval_protocol"]: name for name, (_, chosen) in inputs.items() if "eval_protocol" in chosen}
+    if len(declared) > 1:
+        wishes = " and ".join(f"{name} asks for {protocol}" for protocol, name in declared.items())
+        raise InputError(
+            f"A run follows one eval_protocol, but {wishes}. Choose one with --eval-protocol, or evaluate each policy "
+            "in a run of its own."
+        )
+    for _, chosen in inputs.values() if declared else ():
+        (chosen["eval_protocol"],) = declared
 
     configs = {}
     for name, (own, chosen) in inputs.items():

@@ -96,9 +96,10 @@ def _add_task(merged: Run, run: Run, task: str, renders: dict[tuple[str, str], A
     about = run.setup["tasks"][task]
     into: dict[str, Any] = merged.setup["tasks"].setdefault(task, {**about, "variants": {}, "policies": {}})
     both = {variant: shifts for variant, shifts in about["variants"].items() if variant in into["variants"]}
-    before = {"horizon": into["horizon"], **{variant: into["variants"][variant] for variant in both}}
+    rules, own = ({key: each.get(key) for key in ("horizon", "eval_protocol")} for each in (into, about))
+    before = rules | {variant: into["variants"][variant] for variant in both}
     # The renders of a user's shift are compared below. Runs before format 2 have no hash of its code.
-    changes = list(differences(_unhashed(before), _unhashed({"horizon": about["horizon"], **both}), task))
+    changes = list(differences(_unhashed(before), _unhashed(own | both), task))
     for variant, probe in run.probes(task)["variants"].items():
         if (task, variant) in renders and not agree(renders[task, variant], probe):
             changes.append(f"the shifts of {task}/{variant} do not render the same")

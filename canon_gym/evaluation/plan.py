@@ -130,6 +130,11 @@ class Plan:
             task, variants = lookup(name)
             if taken := [variant for variant in request.variants if variant in task.presets]:
                 raise InputError(f"The variant names {taken} belong to the presets. Choose others.")
+            if task.episodes and request.seed + request.episodes > task.episodes:
+                raise InputError(
+                    f"{task.name} has {task.episodes} initial states, for the seeds 0 to {task.episodes - 1}, and this "
+                    f"run would go on to seed {request.seed + request.episodes - 1}. Lower episodes or seed."
+                )
             self.tasks[task.name] = task
             self.shifts.setdefault(task.name, {}).update({variant: task.presets[variant] for variant in variants})
         for shifts in self.shifts.values():
@@ -198,13 +203,18 @@ class Plan:
         return self._models.load(task)[name]
 
     def horizon(self, task: str) -> int:
-        return self.request.max_steps or self.tasks[task].horizon
+        own = (self.tasks[task].horizons or {}).get(self._eval_protocol(task), self.tasks[task].horizon)
+        return self.request.max_steps or own
+
+    def _eval_protocol(self, task: str) -> Any:
+        return self.policy_configs[task, next(iter(self.request.policies))].env.eval_protocol
 
     def describe(self) -> dict[str, Any]:
         """Everything that decides the results, as JSON values."""
         tasks = {
             task: {
                 "horizon": self.horizon(task),
+                **({"eval_protocol": protocol} if (protocol := self._eval_protocol(task)) else {}),
                 "variants": {variant: [describe(s) for s in shifts] for variant, shifts in variants.items()},
                 "policies": {name: self.policy_configs[task, name].description for name in self.request.policies},
                 **({"left_out": self.left_out[task]} if self.left_out[task] else {}),

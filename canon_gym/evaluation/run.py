@@ -95,8 +95,8 @@ def evaluate(
         device: Where checkpoints and perception models run. Your own policy places its network itself.
         timeout: Seconds of silence after which a simulator is replaced, or a server given up.
         ray: The address of a Ray cluster to run on, where `num_envs` counts per CPU, or per GPU.
-        inputs: Keywords of `gym.make`. `masks`, `depth`, `prompts` and `renderer` replace what a policy declares.
-            The others, such as `view`, `cameras` and `image_size`, serve the policies that declare none.
+        inputs: Keywords of `gym.make`. `masks`, `depth`, `prompts`, `renderer` and `eval_protocol` replace what a
+            policy declares. The others, such as `view`, `cameras` and `image_size`, serve those that declare none.
     """
     whole_number("num_envs", num_envs, 1, MAX_ENVS)
     whole_number("videos", videos, 0, 1000)

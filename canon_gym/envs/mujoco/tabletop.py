@@ -25,6 +25,8 @@ class Landmarks(NamedTuple):
     goals: Sequence[int] = ()
     flat: Sequence[int] = ()
     """The table's meshes that may be taken for boxes."""
+    reach: float = np.inf
+    """How far from the fingertips a distractor may stand, along x and along y. A floor needs a limit."""
 
 
 LANDMARKS = Landmarks()
@@ -33,7 +35,10 @@ LANDMARKS = Landmarks()
 def top(
     model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, flat: Sequence[int] = ()
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """The centre and half sides of the table's widest piece, if that is a box or a plane along the world's axes."""
+    """The centre and half sides of the table's widest piece, if that is a box or a plane along the world's axes.
+
+    For a mesh, a box that covers half of it stands in, such as the one that objects collide with.
+    """
     geoms = np.flatnonzero(parts == TABLE)
     if not len(geoms):
         return None
@@ -41,10 +46,12 @@ def top(
     plane = model.geom_type[geoms] == mujoco.mjtGeom.mjGEOM_PLANE
     sizes = np.where(plane[:, None], model.geom_size[geoms] * (1, 1, 0), model.geom_aabb[geoms, 3:])
     halves = np.einsum("gij,gj->gi", turns, sizes)
-    widest = halves[:, :2].prod(axis=1).argmax()
-    box = model.geom_type[geoms[widest]] == mujoco.mjtGeom.mjGEOM_BOX or geoms[widest] in flat
+    areas = halves[:, :2].prod(axis=1)
+    level = plane | (model.geom_type[geoms] == int(mujoco.mjtGeom.mjGEOM_BOX)) | np.isin(geoms, flat)
+    widest = (areas * level).argmax()
+    covering = level[widest] and areas[widest] >= areas.max() / 2
     square = np.allclose(turns[widest], turns[widest].round(), atol=1e-3)
-    return (data.geom_xpos[geoms[widest]], halves[widest]) if (box or plane[widest]) and square else None
+    return (data.geom_xpos[geoms[widest]], halves[widest]) if covering and square else None
 
 
 def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, landmarks: Landmarks) -> Tabletop:
@@ -67,12 +74,14 @@ def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, landm
     assert found is not None  # Or else the task lacks distractors.
     centre, half = found
     tips = landmarks.fingertips
+    fingertips = data.site(tips).xpos.copy() if isinstance(tips, str) else data.geom_xpos[list(tips)].mean(axis=0)
+    corners = np.clip([centre - half, centre + half], fingertips - landmarks.reach, fingertips + landmarks.reach)
     solid = is_robot(parts) & (model.geom_contype + model.geom_conaffinity > 0)
     solid |= (parts == TABLE) & (data.geom_xpos[:, 2] > centre[2] + half[2])  # Such as a bin's walls.
     solid |= (parts == Label.GOAL) | (parts == Label.OTHER)
     solid[list(landmarks.objects)] = True
     return Tabletop(
-        corners=np.array([centre - half, centre + half])[:, :2],
+        corners=corners[:, :2],
         height=float(centre[2] + half[2]),
         camera=np.column_stack([camera.xmat.reshape(3, 3), camera.xpos]),
         fovy=np.radians(model.cam_fovy[camera.id]),
@@ -80,7 +89,7 @@ def measure(model: mujoco.MjModel, data: mujoco.MjData, parts: np.ndarray, landm
         target=target,
         goal=np.concatenate([balls(parts == Label.GOAL), markers(landmarks.goals)]),
         travel=np.concatenate(travel),
-        fingertips=data.site(tips).xpos.copy() if isinstance(tips, str) else data.geom_xpos[list(tips)].mean(axis=0),
+        fingertips=fingertips,
     )
 
 

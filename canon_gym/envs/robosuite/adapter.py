@@ -30,12 +30,14 @@ from canon_gym.seeding import EVALUATION_SEEDS, Stream, global_streams_seeded, s
 class RobosuiteAdapter(EnvAdapter):
     colour_samples: tuple[tuple[float, float], ...] = SAMPLES
     episode_target: str | None = None
+    stepper_type = Stepper
+    distractor_reach = np.inf
 
     def __init__(self, task: Task, config: EnvConfig) -> None:
         self._built = BuiltEnv(task, config)
         super().__init__(task, config)
         self.env = env = self._built.env
-        self.stepper = Stepper(self._built)
+        self.stepper = self.stepper_type(self._built)
         self.random_steps = self.stepper.random
         self._initial_state, self._episode_target, self._state, self._layout, self._check_stored = map(
             task.function, ("initial_state", "episode_target", "state", "layout", "check_stored")
@@ -65,7 +67,8 @@ class RobosuiteAdapter(EnvAdapter):
         """The env's, while a stored scene stands in its place."""
         self._textures = model.tex_data.copy()
         camera = (self.task.cameras or env.camera_names)[0]
-        landmarks = Landmarks(camera, self.arms[0].site.name, np.flatnonzero(self.roles.loose).tolist())
+        loose = np.flatnonzero(self.roles.loose).tolist()
+        landmarks = Landmarks(camera, self.arms[0].site.name, loose, reach=self.distractor_reach)
         painted = np.where(self.roles.twins, np.uint8(Label.TARGET), self.roles.parts)
         self.scene = MujocoScene(
             model, data, painted, self.config.renderer, assets.model, assets.xml, landmarks, mipmaps=self.task.mipmaps
@@ -116,10 +119,12 @@ class RobosuiteAdapter(EnvAdapter):
     def advance(self, action: np.ndarray) -> tuple[float, bool, bool]:
         reward, ended = self.stepper.finish(action)
         success = bool(self.env._check_success())
-        # MuJoCo leaves poses one substep behind. Images must follow from the stored state alone.
+        self._update_poses()  # MuJoCo leaves them one substep behind. Images must follow from the stored state alone.
+        return reward, success, ended
+
+    def _update_poses(self) -> None:
         for update in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_tendon):
             update(self.model, self.data)
-        return reward, success, ended
 
     def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
         if not self.task.twins or not (labelled := {"labels", "parts"} & set(channels)):

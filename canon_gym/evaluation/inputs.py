@@ -10,6 +10,7 @@ from canon_gym.errors import InputError, one_of
 from canon_gym.frames import label_names, recorded_roles
 from canon_gym.perception.canonicalizer import channels_read
 from canon_gym.policies.policy import Policy, declared_inputs
+from canon_gym.policies.protocols import check_protocol
 from canon_gym.views import VIEWS, check_recorded_view
 
 OVERRIDES = ("masks", "depth", "prompts", "renderer", "eval_protocol")
@@ -21,6 +22,7 @@ def configs_for(task: Task, policies: Mapping[str, Policy], asked: Mapping[str, 
     wanted, inputs, sighted = task.resolve(EnvConfig.from_keywords(asked)), {}, []
     overrides = {key: value for key, value in asked.items() if key in OVERRIDES}
     for name, policy in policies.items():
+        check_protocol(name, policy.about.get("protocol"), task)
         with _blaming(name):
             own = _declared(policy)
             EnvConfig.from_keywords(own)

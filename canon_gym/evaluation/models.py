@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from canon_gym.config import EnvConfig
 from canon_gym.envs.task import Task
+from canon_gym.errors import InputError
 from canon_gym.evaluation.inputs import configs_for
 from canon_gym.perception.canonicalizer import Canonicalizer
-from canon_gym.policies.load import is_checkpoint, load_policy
+from canon_gym.policies.load import REPLACING, is_checkpoint, load_policy, options_of
 from canon_gym.policies.policy import Expert, Policy
+from canon_gym.policies.remote import RemotePolicy
 
 TASK_MARK = "{task}"
 """In a policy's name, or in that of masks or depth, stands for each task's name."""
@@ -42,6 +44,8 @@ class Models:
             for name, env in configs_for(task, policies, inputs).items():
                 if isinstance(policies[name], Expert):
                     task.require_expert()
+                elif isinstance(remote := policies[name], RemotePolicy):
+                    remote.task = task
                 self._loaded[name] = Loaded(policies[name], Canonicalizer.from_config(env, task, self._device), env)
             self.task = task
         return self._loaded
@@ -50,6 +54,9 @@ class Models:
         if name in self._shared:
             return self._shared[name]
         spec = _for_task(self._specs[name], task)
+        for key, value in options_of(spec).items():
+            if key in REPLACING and self._inputs.get(key, value) != value:
+                raise InputError(f"{name} has {key}={value}, and the run {key}={self._inputs[key]}. Leave one out.")
         policy = load_policy(spec, task, self._device, self._timeout)
         if spec is not self._specs[name] or is_checkpoint(spec):
             self._of_task.append(policy)

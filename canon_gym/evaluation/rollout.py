@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +22,17 @@ from canon_gym.frames import stack, to_observation
 from canon_gym.ood_variants import Shift
 from canon_gym.perception.prompts import NothingFound
 from canon_gym.perception.scores import MASKS, iou, overlaps, with_roles
-from canon_gym.policies.policy import BadAction, Expert, Policy, StepContext, Unreachable, as_actions, seed_step
+from canon_gym.policies.policy import (
+    BadAction,
+    Expert,
+    Misconfigured,
+    Policy,
+    StepContext,
+    Unreachable,
+    as_actions,
+    seed_step,
+)
+from canon_gym.policies.remote import RemotePolicy
 
 ATTEMPTS = 3
 """An episode that takes its worker down this many times is lost."""
@@ -56,6 +67,8 @@ class _Running:
     report: Report | None = None
     queued: np.ndarray = field(default_factory=lambda: np.empty(0))
     history: History = field(default_factory=list)
+    awaited: Future | None = None
+    """A server's answer that is under way."""
 
     def __post_init__(self) -> None:
         self.masks = with_roles(MASKS, self.config.task.roles)
@@ -137,14 +150,21 @@ class Rollouts:
             for slot, report in reports.items():
                 self._running[slot].report = report
                 if report.over:
+                    if isinstance(policy := self._running[slot].config.policy, RemotePolicy):
+                        policy.end_episode(slot, report.stage == Stage.DONE, report.steps)
                     yield self._running.pop(slot).outcome()
                 elif report.steps == 0:
                     self._running[slot].check_sizes(report)
             for loss in losses:
                 yield from self._retry(loss)
+            for slot, running in list(self._running.items()):
+                if running.report and running.awaited and running.awaited.done():
+                    answer, running.awaited = running.awaited.result(), None
+                    yield from self._execute(slot, _chunk(answer, running.report.action_size))
             batches: dict[tuple[PolicyConfig, int | None], dict[int, Report]] = defaultdict(dict)
             for slot, report in reports.items():
-                if running := self._running.get(slot):
+                if slot in self._running:
+                    running = self._running[slot]
                     batches[running.config, slot if running.episode in self._unbatched else None][slot] = report
             self._fill()
             for (config, _), batch in batches.items():
@@ -205,18 +225,34 @@ class Rollouts:
             yield self._running.pop(next(iter(reports))).outcome(message, lost=not config.user_models)
             return
         asking = {slot: report for slot, report in reports.items() if not len(self._running[slot].queued)}
-        for slot, answer in zip(asking, self._answers(config, asking), strict=True):
-            running = self._running[slot]
-            if isinstance(answer, np.ndarray):
-                if config.may_carry_state and running.decided == len(running.decisions):
-                    running.decisions.append(_Decision(running.history[-1]["state"], answer))
-                running.queued, running.decided = answer, running.decided + 1
-            else:
-                yield self._running.pop(slot).outcome(_message(answer, running), isinstance(answer, Unreachable))
-        for slot in reports.keys() & self._running.keys():
-            running = self._running[slot]
-            now, running.queued = np.split(running.queued, [1 if config.canonicalizer.tracks else len(running.queued)])
-            self.workers.send(slot, now)
+        if asking and isinstance(config.policy, RemotePolicy) and config.policy.parallel_episodes:
+            # The other episodes go on meanwhile, and so come to share the server's next batch.
+            for slot, future in zip(asking, config.policy.submit(*self._question(asking)), strict=True):
+                self._running[slot].awaited = future
+                future.add_done_callback(lambda _: self.workers.wake())
+        else:
+            for slot, answer in zip(asking, self._answers(config, asking), strict=True):
+                yield from self._execute(slot, answer)
+        for slot in reports.keys() - asking.keys():
+            self._send_queued(slot)
+
+    def _execute(self, slot: int, answer: np.ndarray | BaseException) -> Iterator[Outcome]:
+        running = self._running[slot]
+        if isinstance(answer, Misconfigured):
+            raise answer
+        if isinstance(answer, BaseException):
+            yield self._running.pop(slot).outcome(_message(answer, running), isinstance(answer, Unreachable))
+            return
+        if running.config.may_carry_state and running.decided == len(running.decisions):
+            running.decisions.append(_Decision(running.history[-1]["state"], answer))
+        running.queued, running.decided = answer, running.decided + 1
+        self._send_queued(slot)
+
+    def _send_queued(self, slot: int) -> None:
+        running = self._running[slot]
+        count = 1 if running.config.canonicalizer.tracks else len(running.queued)
+        now, running.queued = np.split(running.queued, [count])
+        self.workers.send(slot, now)
 
     def _observe(self, config: PolicyConfig, reports: dict[int, Report]) -> None:
         """Add what these reports bring to their slots' histories."""
@@ -244,12 +280,14 @@ class Rollouts:
             if np.array_equal(state, first.history[-1]["state"]):
                 return [chunk]
             return [Unreachable(f"{SIMULATOR_FAILED}, and the episode did not repeat in the next one.")]
+        return ask(config.policy, *self._question(reports), reports[slot].action_size)
+
+    def _question(self, reports: dict[int, Report]) -> tuple[dict[str, np.ndarray], list[StepContext]]:
         contexts = [
             StepContext(slot, self._running[slot].episode.seed, report.steps, report.instruction)
             for slot, report in reports.items()
         ]
-        batch = batch_of([self._running[slot].history for slot in reports])
-        return ask(config.policy, batch, contexts, reports[slot].action_size)
+        return batch_of([self._running[slot].history for slot in reports]), contexts
 
     def _beside_workers(self) -> Any:
         if "torch" not in sys.modules:

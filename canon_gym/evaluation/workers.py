@@ -93,6 +93,10 @@ class Workers:
         worker.owed.append(slot)
         worker.outbox.put(cloudpickle.dumps((slot, command)))
 
+    def wake(self) -> None:
+        """End the wait of `receive`, from any thread."""
+        self._inbox.put((None, -1, None))
+
     def receive(self) -> tuple[dict[int, Report], list[Loss]]:
         """All that has come, after waiting a moment for the first."""
         messages = []

@@ -7,18 +7,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from canon_gym.config import POLICY_KEYWORDS, EnvConfig
+from canon_gym.config import EnvConfig
 from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import lookup
 from canon_gym.errors import InputError, SetupError, one_of, require
 from canon_gym.files import BUNDLED
 from canon_gym.hub import is_hub_name
 from canon_gym.policies import settings
-from canon_gym.policies.policy import SETTINGS, Expert, Policy, check_scene, declared_inputs
+from canon_gym.policies.policy import Expert, Policy, check_scene, declared_inputs
+from canon_gym.policies.protocols import read_protocol
 from canon_gym.policies.user import UserPolicy, from_factory
 from canon_gym.views import check_recorded_view
 
 TIMEOUT = 60.0
+REPLACING = ("renderer",)
+"""The options that any policy takes, in place of what it declares."""
+_CLIENTS = {
+    "openpi": "canon_gym.policies.openpi_client:OpenpiPolicy",
+    "vla-eval": "canon_gym.policies.vla_eval_client:VlaEvalPolicy",
+}
 
 
 def bundled_policies(task: Task) -> list[str]:
@@ -47,15 +54,14 @@ def load_policy(spec: Any, task: Task | str | None = None, device: str = "cpu", 
     name, texts = _split(spec)
     options = settings.parse(texts)
     if name.startswith(("ws://", "wss://")):
-        from canon_gym.policies.remote import RemotePolicy
-
-        for key in options:
-            one_of(f"option of {name}", key, ["n_action_steps", *POLICY_KEYWORDS, *SETTINGS])
-        return _declaring(RemotePolicy(name, timeout, options.pop("n_action_steps", None)), name, options)
+        protocol = read_protocol(options.pop("protocol", None), list(_CLIENTS))
+        policy = pkgutil.resolve_name(_CLIENTS[protocol.project])(name, protocol, timeout, options)
+        return _declaring(policy, name, options)
     if is_checkpoint(spec):
+        replacing = {key: options.pop(key) for key in REPLACING if key in options}
         policy = _from_weights(name, task, device, options)
         check_recorded_view(policy.inputs.get("view", ""), (policy.about["training"] or {}).get("view_sha256"), name)
-        return policy
+        return _declaring(policy, name, replacing)
     if ":" in name:
         policy, declared = from_factory(name, options)
         return _declaring(policy, name, declared)
@@ -65,13 +71,20 @@ def load_policy(spec: Any, task: Task | str | None = None, device: str = "cpu", 
     )
 
 
+def options_of(spec: Any) -> dict[str, Any]:
+    """Those that follow a policy's name."""
+    return settings.parse(_split(str(spec))[1]) if isinstance(spec, str | os.PathLike) else {}
+
+
 def _declaring(policy: Policy, name: str, options: Mapping[str, Any]) -> Policy:
     """An option stands for the attribute that the policy lacks."""
     EnvConfig(channels=options.get("channels"))  # As an attribute, anything but names would declare nothing.
     declared = {**policy.inputs, **declared_inputs(policy)}
     declared |= {"observed_frames": policy.observed_frames} if policy.observed_frames != 1 else {}
     for key, value in options.items():
-        if key in declared:
+        if key in REPLACING:
+            policy.inputs = {other: each for other, each in policy.inputs.items() if other != key}
+        elif key in declared:
             policy.close()
             raise InputError(f"{name} declares {key}={declared[key]!r} itself. Leave the option {key} out.")
         setattr(policy, key, value)

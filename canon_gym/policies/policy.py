@@ -25,6 +25,10 @@ class Unreachable(CanonError):
     """A policy could not be asked, which is no failure of its own."""
 
 
+class Misconfigured(InputError):
+    """An answer shows that a policy's options are wrong. That ends the run, since no episode would mean anything."""
+
+
 class StepContext(NamedTuple):
     """Whose observation a row of a batch is. `step == 0` starts an episode in that slot."""
 

@@ -12,8 +12,9 @@ from websockets.sync.server import Server, ServerConnection, serve
 
 from canon_gym.errors import InputError, SetupError
 from canon_gym.policies import wire
+from canon_gym.policies.openpi_client import METADATA_KEY, SHARED
 from canon_gym.policies.policy import Policy, StepContext, as_actions, declared_inputs
-from canon_gym.policies.remote import MAX_MESSAGE_BYTES, METADATA_KEY, SHARED
+from canon_gym.policies.remote import MAX_MESSAGE_BYTES
 
 
 def policy_server(policy: Policy, host: str = "127.0.0.1", port: int = 8000) -> Server:

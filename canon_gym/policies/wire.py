@@ -1,33 +1,40 @@
-"""openpi's wire format: msgpack, with NumPy values as tagged maps. Nothing is ever unpickled."""
+"""The wire format of openpi and vla-eval: msgpack, with NumPy values as tagged maps. Nothing is ever unpickled."""
 
+from functools import partial
 from typing import Any
 
 import msgpack
 import numpy as np
 
-_ARRAY, _SCALAR = b"__ndarray__", b"__npgeneric__"
+_ARRAY, _SCALAR = "__ndarray__", "__npgeneric__"
 
 
-def pack(message: Any) -> bytes:
-    return msgpack.packb(message, default=_encode)
+def pack(message: Any, text_tags: bool = False) -> bytes:
+    """The keys of a tagged map are bytes for openpi, and text for vla-eval, which sends scalars as plain numbers."""
+    return msgpack.packb(message, default=partial(_encode, text_tags=text_tags))
 
 
-def unpack(data: bytes) -> Any:
+def unpack(data: Any) -> Any:
     return msgpack.unpackb(data, object_hook=_decode)
 
 
-def _encode(value: Any) -> dict[bytes, Any]:
+def _encode(value: Any, text_tags: bool) -> Any:
     array = np.asarray(value)
-    kind = {b"dtype": _plain(array.dtype).str}
-    if isinstance(value, np.generic):
-        return {_SCALAR: True, b"data": value.item(), **kind}
-    return {_ARRAY: True, b"data": array.tobytes(), b"shape": array.shape, **kind}
+    dtype = _plain(array.dtype).str
+    if not isinstance(value, np.generic):
+        entries = {_ARRAY: True, "data": array.tobytes(), "dtype": dtype, "shape": array.shape}
+    elif text_tags:
+        return value.item()
+    else:
+        entries = {_SCALAR: True, "data": value.item(), "dtype": dtype}
+    return entries if text_tags else {key.encode(): each for key, each in entries.items()}
 
 
 def _decode(entries: dict[Any, Any]) -> Any:
-    if _ARRAY in entries:
-        return np.frombuffer(entries[b"data"], _plain(entries[b"dtype"])).reshape(entries[b"shape"]).copy()
-    return _plain(entries[b"dtype"]).type(entries[b"data"]) if _SCALAR in entries else entries
+    tagged = {key.decode("latin-1") if isinstance(key, bytes) else key: each for key, each in entries.items()}
+    if _ARRAY in tagged:
+        return np.frombuffer(tagged["data"], _plain(tagged["dtype"])).reshape(tagged["shape"]).copy()
+    return _plain(tagged["dtype"]).type(tagged["data"]) if _SCALAR in tagged else entries
 
 
 def _plain(dtype: Any) -> np.dtype:

@@ -4,12 +4,10 @@ import re
 import socket
 import subprocess
 import threading
-from contextlib import contextmanager
 
 import numpy as np
 import psutil
 import pytest
-from websockets.sync.server import serve
 
 from canon_gym import evaluate
 from canon_gym.errors import InputError, SetupError
@@ -19,6 +17,7 @@ from canon_gym.policies import wire
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.policy import StepContext
 from canon_gym.policies.serve import policy_server
+from tests.policies.servers import openpi_server
 from tests.support import COMMAND, DEVELOPMENT_SEED, lines_of, on_ray
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -48,25 +47,6 @@ def served():
             server.kill()
 
 
-@contextmanager
-def strangers_server(answer):
-    """Speaks as openpi's server does, with openpi's own codec."""
-    from openpi_client import msgpack_numpy
-
-    def talk(connection):
-        connection.send(msgpack_numpy.packb({}))
-        for message in connection:
-            reply = answer(msgpack_numpy.unpackb(message))
-            if reply is not None:
-                connection.send(reply if isinstance(reply, str) else msgpack_numpy.packb(reply))
-            if isinstance(reply, str):
-                return
-
-    with serve(talk, "127.0.0.1", 0) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server, f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
-
-
 def test_openpis_client_gets_the_local_policys_actions(served, make):
     from openpi_client.websocket_client_policy import WebsocketClientPolicy
 
@@ -89,7 +69,7 @@ def test_a_served_policy_scores_as_it_does_locally(served, local):
 
 def test_a_strangers_server_gets_one_episode_at_a_time_and_may_fail():
     requests, replies = [], iter(["Traceback\nValueError: no", {"action": 1}, {"actions": np.ones((4, 7))}, None])
-    with strangers_server(lambda request: requests.append(request) or next(replies)) as (_, address):
+    with openpi_server(lambda request: requests.append(request) or next(replies)) as address:
         policy = load_policy(address, timeout=1)
         failed, unnamed, good, silent, after = (policy.predict(BATCH, TURNS)[0] for _ in range(5))
     assert not policy.parallel_episodes
@@ -117,7 +97,7 @@ def test_options_after_an_address_are_honoured_or_refused():
         asked.append((request["step"], request["agentview_image"].shape))
         return {"actions": np.zeros((50, 7))}
 
-    with strangers_server(answer) as (_, address):
+    with openpi_server(answer) as address:
         for options, message in [
             ("", "--view rgb"),
             ("?replan=5", "'replan'"),

@@ -50,7 +50,7 @@ benchmarks: .venv312/.benchmarks
 
 .venv/.test: .venv/.demo
 	scripts/system-packages.sh test
-	scripts/environment.sh .venv 3.11 ".[dev,foundation,ray,ycb]" openpi-client gymnasium-robotics dm-env lxml
+	scripts/environment.sh .venv 3.11 ".[dev,foundation,ray,ycb]" openpi-client vla-eval gymnasium-robotics dm-env lxml
 	@# Each of these three pins another MuJoCo, and runs on ours.
 	scripts/environment.sh .venv 3.11 . --no-deps metaworld gym-aloha dm-control
 	touch $@

@@ -10,7 +10,7 @@ SETUP := setup.cfg pyproject.toml scripts/environment.sh
 NEED_312 := perception/test_foundation.py datasets/test_lerobot.py policies/test_lerobot.py envs reproduction
 LEFT_TO_312 := datasets/test_video.py perception/test_prompts.py perception/test_tracking.py
 # What needs LIBERO, and what the versions of robosuite and MuJoCo bear on.
-FOR_LIBERO := envs/libero envs/robosuite envs/mujoco tasks/test_lift.py tasks/test_robomimic.py
+FOR_LIBERO := envs/libero envs/robosuite envs/mujoco tasks/test_lift.py tasks/test_robomimic.py policies/test_libero_protocols.py
 # Two environments are tested side by side, so each keeps to one core.
 PYTEST := OMP_NUM_THREADS=1 LP_NUM_THREADS=1 bin/python -m pytest -q -p no:cacheprovider
 
@@ -63,7 +63,7 @@ benchmarks: .venv312/.benchmarks
 	touch $@
 
 .venv-libero/.test: .venv/.test constraints/libero.txt scripts/libero-assets.sh
-	CONSTRAINTS=constraints/libero.txt scripts/environment.sh .venv-libero 3.11 ".[dev,libero]"
+	CONSTRAINTS=constraints/libero.txt scripts/environment.sh .venv-libero 3.11 ".[dev,libero]" openpi-client vla-eval
 	scripts/libero-assets.sh .venv-libero
 	touch $@
 

@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 SETUP := setup.cfg pyproject.toml scripts/environment.sh
 # Files with slow tests of libraries that only .venv312 has; and files that run there alone, to share the load.
 NEED_312 := perception/test_foundation.py datasets/test_lerobot.py policies/test_lerobot.py envs reproduction
-LEFT_TO_312 := datasets/test_video.py perception/test_prompts.py perception/test_tracking.py
+LEFT_TO_312 := adaptation/test_prompting.py datasets/test_video.py perception/test_prompts.py perception/test_tracking.py
 # What needs LIBERO, and what the versions of robosuite and MuJoCo bear on.
 FOR_LIBERO := envs/libero envs/robosuite envs/mujoco tasks/test_lift.py tasks/test_robomimic.py policies/test_libero_protocols.py
 # Two environments are tested side by side, so each keeps to one core.

@@ -8,14 +8,13 @@ import time
 import numpy as np
 import torch
 from common import arguments, machine, print_table
-from transformers import Sam2VideoModel, Sam2VideoProcessor
+from transformers import AutoConfig, Sam2VideoModel, Sam2VideoProcessor
 
 from canon_gym import Canonicalizer, hub
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.frames import Label, stack
 from canon_gym.ood_variants import Recolor
 from canon_gym.perception.scores import WITH_GRIPPER, iou, overlaps
-from canon_gym.perception.tracking.sam2 import config_at
 from canon_gym.perception.tracking.tracker import MODEL, RESOLUTION
 
 SHIFTS = [Recolor("target", (0.8, 0.4, 0.9)), Recolor("table", (0.5, 0.35, 0.15))]
@@ -32,7 +31,11 @@ def episode(task, every, seed=10**6 + 1):
 
 def plain(resolution):
     folder, size = hub.fetch(MODEL, "foundation"), {"height": resolution, "width": resolution}
-    model = Sam2VideoModel.from_pretrained(folder, config=config_at(folder, resolution))
+    config = AutoConfig.from_pretrained(folder)
+    config.image_size = config.prompt_encoder_config.image_size = resolution
+    config.memory_attention_rope_feat_sizes = [resolution // 16] * 2
+    config.vision_config.backbone_feature_sizes = [[resolution // stride] * 2 for stride in (4, 8, 16)]
+    model = Sam2VideoModel.from_pretrained(folder, config=config)
     processor = Sam2VideoProcessor.from_pretrained(folder, size=size, target_size=resolution)
 
     def track(images, first):

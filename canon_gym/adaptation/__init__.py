@@ -1,1 +1,1 @@
-"""Fit perception to the user's data: LoRA on the foundation models, and their distillation."""
+"""Fit perception to the user's data: prompts by clicks, LoRA on the foundation models, and their distillation."""

@@ -16,5 +16,5 @@ def refuse_presets(path: Path, about: Mapping[str, Any]) -> None:
 
 def identity(path: Path) -> list[Any]:
     """Enough to notice that the data changed between a stopped training and its resumption."""
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    files = list(path.rglob("*")) if path.is_dir() else [path]
     return [str(path.resolve()), len(files), sum(file.stat().st_size + file.stat().st_mtime_ns for file in files)]

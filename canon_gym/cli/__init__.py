@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from canon_gym import __version__
-from canon_gym.cli import data, evaluate, inspect, power, preview, reproduce, score, serve, train
+from canon_gym.cli import data, evaluate, inspect, power, preview, prompt, reproduce, score, serve, train
 from canon_gym.errors import CanonError, import_user_module
 
 app = typer.Typer(
@@ -46,6 +46,7 @@ app.command()(preview.preview)
 app.command()(data.collect)
 app.command()(data.convert)
 app.add_typer(data.lerobot, name="lerobot")
+app.command()(prompt.prompt)
 app.command()(data.canonicalize)
 app.add_typer(train.train, name="train")
 app.command()(score.score)

@@ -109,20 +109,22 @@ def convert(
 
 def canonicalize(
     data: Annotated[Path, Argument(help=f"A {VIDEO_INPUT}.")],
-    out: Annotated[Path, Option(help="A new .mp4, .mkv or folder; for HDF5, a new .hdf5.")],
+    out: Annotated[Path, Option(help="A new .mp4, .mkv or folder; for HDF5 a .hdf5, and for one image a .png.")],
     view: str = "l0",
     masks: Masks = "learned",
     depth: Depth = "learned",
     prompts: Prompts = None,
     cameras: VideoCameras = None,
     task: Annotated[str | None, Option(help="The task whose bundled segmenter or text is meant.")] = None,
+    preview: Annotated[bool, Option(help="Write the masks' overlay and a report beside --out.")] = True,
     device: Device = "auto",
 ) -> None:
     """Put recorded frames through perception and a view."""
     from canon_gym.datasets.canonicalize import canonicalize
 
     perception = {"masks": masks, "depth": depth, "prompts": parse_prompts(prompts), "device": device}
-    print(f"Wrote {canonicalize(data, out, view, cameras=cameras, task=task, **perception)} frames to {out}.")
+    count = canonicalize(data, out, view, cameras=cameras, task=task, preview=preview, **perception)
+    print(f"Wrote {count} frames to {out}.")
 
 
 @lerobot.command()

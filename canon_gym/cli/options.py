@@ -14,7 +14,7 @@ from canon_gym.errors import InputError
 MASKS = "learned, sim (an oracle), sam3, sam2 or a checkpoint folder."
 DEPTH = "learned, sim (an oracle), da3, a transformers depth model's name or a checkpoint folder."
 
-VIDEO_INPUT = "video, a folder of images or an HDF5 file"
+VIDEO_INPUT = "video, an image or a folder of them, or an HDF5 or LeRobot dataset"
 
 
 def parse_image_size(text: str | int) -> config.ImageSize:
@@ -45,7 +45,7 @@ Prompts = Annotated[
 ]
 Cameras = Annotated[list[str] | None, Option("--camera", help="Repeat for each camera. [default: the task's]")]
 VideoCameras = Annotated[
-    list[str] | None, Option("--camera", help="An HDF5 file's cameras to use, or a name for a video's. Repeat.")
+    list[str] | None, Option("--camera", help="A dataset's cameras to use, or a name for a video's. Repeat.")
 ]
 Data = Annotated[
     Path | None,

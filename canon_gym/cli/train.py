@@ -178,7 +178,9 @@ def distill(
     prompts: Prompts = None,
     cameras: VideoCameras = None,
     every: Annotated[int, Option(help="Use every so-many-th frame.")] = 1,
-    resolution: Annotated[int, Option(help="The side of the square in which the student works.")] = 84,
+    resolution: Annotated[
+        int | None, Option(help="The student has the pixels of a square of this side. [default: suits the frames]")
+    ] = None,
     steps: int = 3000,
     batch_size: int = 16,
     seed: int = 0,

@@ -23,9 +23,9 @@ from canon_gym.views import VIEWS, view_name
 IMAGES, STATE, ACTION, EXECUTED = "observation.images.", "observation.state", "action", "played_action"
 STATE_NAMES = ("x", "y", "z", "qx", "qy", "qz", "qw", "opening")
 _OUTCOMES = {"next.reward": "rewards", "next.done": "dones"}
-_RECORD = "meta/canon_gym.json"
+RECORD = "meta/canon_gym.json"
 """Holds what LeRobot has no place for: `about`, `env_args`, and the demonstrations' names and splits."""
-_NO_REPOSITORY = "a local folder"
+NO_REPOSITORY = "a local folder"
 """LeRobot asks the Hub for whatever a folder lacks. The Hub's client rejects this name before it sends anything."""
 
 
@@ -56,7 +56,7 @@ def export_lerobot(data: StrPath, out: StrPath, *, split: str | None = None) -> 
     with _without_bars(), _failed_images_raised(), staged(out) as scratch:
         # No video is read, and the search for the default decoder warns where FFmpeg's libraries are missing.
         target = _dataset_class().create(
-            _NO_REPOSITORY, fps, features, scratch, robot_type=robot, use_videos=False, video_backend="pyav"
+            NO_REPOSITORY, fps, features, scratch, robot_type=robot, use_videos=False, video_backend="pyav"
         )
         try:
             for episode in track(source.demonstrations(list(keys.values())), "Exporting", len(source.names)):
@@ -68,7 +68,7 @@ def export_lerobot(data: StrPath, out: StrPath, *, split: str | None = None) -> 
             target.finalize()
         splits = {name: sorted(set(members) & set(source.names)) for name, members in source.splits.items()}
         record = {"about": about, "env_args": source.settings("env_args"), "names": source.names, "splits": splits}
-        (scratch / _RECORD).write_text(json.dumps(record, indent=1))
+        (scratch / RECORD).write_text(json.dumps(record, indent=1))
     return len(source.names)
 
 
@@ -89,11 +89,11 @@ def import_lerobot(
     folder = as_path(folder)
     if not (folder / "meta" / "info.json").is_file():
         raise InputError(f"{folder} has no meta/info.json, so it is no LeRobotDataset. Download one there first.")
-    with _writable_cache(), _reading(folder):
-        source = _dataset_class()(_NO_REPOSITORY, folder)
-        record = json.loads((folder / _RECORD).read_bytes()) if (folder / _RECORD).exists() else None
+    with writable_cache(), reading(folder):
+        source = _dataset_class()(NO_REPOSITORY, folder)
+        record = json.loads((folder / RECORD).read_bytes()) if (folder / RECORD).exists() else None
         if record and (env_id or cameras or controller):
-            raise InputError(f"{folder} records its env, cameras and controller in {_RECORD}. Leave those out.")
+            raise InputError(f"{folder} records its env, cameras and controller in {RECORD}. Leave those out.")
         record = record or _describe(folder, source, env_id, cameras, controller)
         about, env_args = record["about"], record["env_args"]
         cameras = cameras or {camera: IMAGES + camera for camera in about["cameras"]}
@@ -105,7 +105,7 @@ def import_lerobot(
 
     def demonstrations() -> Iterator[Demonstration]:
         for index in track(range(source.num_episodes), "Importing"):
-            with _reading(folder):
+            with reading(folder):
                 episode = source.meta.episodes[index]
                 steps = source[episode["dataset_from_index"] : episode["dataset_to_index"]]
                 arrays = {ours: np.stack([_array(step[key], key) for step in steps]) for ours, key in keys.items()}
@@ -192,7 +192,7 @@ def _failed_images_raised() -> Iterator[None]:
 
 
 @contextmanager
-def _writable_cache() -> Iterator[None]:
+def writable_cache() -> Iterator[None]:
     """Opening a dataset leaves a copy in the cache of Hugging Face's `datasets`, which is under the home."""
     _dataset_class()
     config = require("datasets.config", "lerobot")
@@ -206,11 +206,11 @@ def _writable_cache() -> Iterator[None]:
 
 
 @contextmanager
-def _reading(folder: Path) -> Iterator[None]:
+def reading(folder: Path) -> Iterator[None]:
     try:
         yield
     except CanonError:
         raise
     except Exception as error:  # Arrow, the video decoder and LeRobot each have their own.
-        cause = "a file is missing" if _NO_REPOSITORY in str(error) else f"{type(error).__name__}: {error}"
+        cause = "a file is missing" if NO_REPOSITORY in str(error) else f"{type(error).__name__}: {error}"
         raise InputError(f"LeRobot cannot read {folder}, which may be cut short: {cause}") from error

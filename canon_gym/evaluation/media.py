@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from canon_gym.datasets.video.media import encode
+from canon_gym.datasets.video.media import FOR_BROWSERS, encode
 from canon_gym.envs.mujoco.release import release_scenes
 from canon_gym.evaluation.contact_sheet import contact_sheet, displayable
 from canon_gym.evaluation.plan import Episode, Plan
@@ -23,8 +23,6 @@ from canon_gym.perception.canonicalizer import Canonicalizer
 _FRAMES = 40
 """A longer episode is shown faster."""
 _FPS, _HEIGHT = 10, 168
-_H264 = ("-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-vcodec", "libx264", "-pix_fmt", "yuv420p", "-crf", "25")
-"""What browsers play, which needs even sides."""
 
 
 def _path(folder: Path, key: Any, suffix: str) -> Path:
@@ -85,7 +83,7 @@ class Replays:
                 # Where a simulator does not repeat itself, a video could show another ending than its caption.
                 if success == self._run.records[episode]["success"]:
                     with staged(path) as scratch:
-                        encode(scratch, frames, _FPS, _H264)
+                        encode(scratch, frames, _FPS, FOR_BROWSERS)
 
 
 def _sheet(plan: Plan, task: str, variants: dict[str, Any]) -> Any:

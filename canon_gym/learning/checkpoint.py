@@ -29,13 +29,13 @@ def save(folder: StrPath, kind: str, config: dict[str, Any], module: nn.Module) 
         (scratch / _WEIGHTS).write_bytes(safetensors.torch.save(tensors))
 
 
-def pinned(inputs: dict[str, Any], resolution: int | None = None) -> dict[str, Any]:
+def pinned(inputs: dict[str, Any], resolution: int | str | None = None) -> dict[str, Any]:
     """A policy's `inputs`, with SAM 2 named at the `resolution` that made its training images.
 
     Where none is recorded it was 320 px, which is still the default for images of up to 84 px.
     """
     masks, side = str(inputs.get("masks")), np.max(inputs.get("image_size", 84))
-    if re.fullmatch(r"sam2(:.+)?", masks) and not re.search(r"@\d+$", masks) and side > 84:
+    if re.fullmatch(r"sam2(:.+)?", masks) and not re.search(r"@[\d/x]+$", masks) and side > 84:
         return {**inputs, "masks": f"{masks}@{resolution or 320}"}
     return inputs
 

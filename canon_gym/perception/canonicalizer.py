@@ -253,7 +253,8 @@ class Canonicalizer:
             source = self._sources.get(channel)
             record[key] = source.name if source else ORACLE if channel in self.inputs else None
             record[f"{key}_sha256"] = source.sha256 if source else None
-            if source and (sides := sorted({source.resolution_for(s) or 0 for s in shapes or self._shapes} - {0})):
+            chosen = {source.resolution_for(shape) for shape in shapes or self._shapes} if source else set()
+            if sides := sorted(chosen - {None}, key=str):
                 record[f"{key}_resolution"] = sides[0] if len(sides) == 1 else sides
             if source and source.prompts is not None:
                 record["prompts"] = json.loads(json.dumps(source.prompts, default=lambda array: array.tolist()))

@@ -42,7 +42,8 @@ class LearnedPerception(Source):
             raise _refusal(f"The segmenter {self.name!r} {known}", task, cameras)
         self.sha256, self.channels = checkpoint.sha256, tuple(checkpoint.config.get("channels", ("labels", "depth")))
         self._resolution, self._device = checkpoint["resolution"], pick_device(config.device)
-        self._squeezes = "teacher" in checkpoint.config.get("training", {})
+        training = checkpoint.config.get("training", {})
+        self._shape = tuple(training.get("shape", [self._resolution] * 2)) if "teacher" in training else None
         with seeded(0):
             self._network = checkpoint.restore(UNet(checkpoint["widths"], predicted_roles(checkpoint)))
             if self._network.roles != self._roles:
@@ -63,9 +64,11 @@ class LearnedPerception(Source):
         return like(frame["image"], seen)
 
     def _inner_shape(self, height: int, width: int) -> tuple[int, int]:
-        """Objects must have the proportions of its training. A distilled student saw images squeezed to a square. Any
+        """Objects must have the proportions of its training. A distilled student saw images resized to one shape. Any
         other saw the simulator's, whose vertical field of view is the same at every width."""
-        if self._squeezes or height == width:
+        if self._shape:
+            return self._shape
+        if height == width:
             return self._resolution, self._resolution
         return self._resolution, 2 * max(round(self._resolution * width / height / 2), 2)
 

@@ -14,7 +14,7 @@ from canon_gym.learning.checkpoint import Checkpoint
 from canon_gym.learning.runtime import half_precision, pick_device, seeded
 from canon_gym.perception import lora
 from canon_gym.perception.pixels import as_tensor, like
-from canon_gym.perception.prompts import GRIPPER, NothingFound, Text, by_camera, spelt_out
+from canon_gym.perception.prompts import GRIPPER, NothingFound, Text, by_camera, flat, spelt_out
 from canon_gym.perception.source import ORACLE, ModelConfig, Rows, Source, TaskContext
 
 KIND = "sam3-adapter"
@@ -43,9 +43,9 @@ class Sam3(Source):
         prompts = _own_prompts(saved, config.task) if saved and config.prompts is None else config.prompts
         self.prompts, self.device = spelt_out(prompts, config.task, GRIPPER), pick_device(config.device)
         parsed = by_camera(self.prompts, config.cameras, config.task)
-        every = [prompt for each in parsed.values() for several in each.values() for prompt in several]
-        if prompts == ORACLE or not all(isinstance(prompt, Text) and not prompt.model for prompt in every):
-            raise InputError('SAM 3 takes plain text. For boxes, points, "pick" and "sim", pass masks="sam2".')
+        every = [prompt for each in parsed.values() for prompt in flat(each)]
+        if prompts == ORACLE or not all(isinstance(prompt, Text) and prompt == Text(prompt.words) for prompt in every):
+            raise InputError('SAM 3 takes plain text. For boxes, points, frames, "pick" and "sim", pass masks="sam2".')
         self.texts = {
             camera: [(label, prompt.words) for label, several in each.items() for prompt in several]  # type: ignore[union-attr]
             for camera, each in parsed.items()

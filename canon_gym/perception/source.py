@@ -56,6 +56,8 @@ class ModelConfig:
     model: str | None = None
     """Pretrained weights other than the source's usual ones: a name on the Hub, or a folder."""
     resolution: int | None = None
+    tracking_size: tuple[int, int] | None = None
+    """The (height, width) at which SAM 2 follows what it found at `resolution`."""
     checkpoint: Path | None = None
     """A folder that `canon-gym train` wrote."""
 
@@ -74,8 +76,8 @@ class Source:
     def __init__(self, config: ModelConfig) -> None:
         self.name = config.name
 
-    def resolution_for(self, shape: tuple[int, int]) -> int | None:
-        """For the record: the side at which it runs on images of this (height, width), if it chooses one."""
+    def resolution_for(self, shape: tuple[int, int]) -> int | str | None:
+        """For the record: what follows `@` in its name on images of this (height, width), if it chooses that."""
         return None
 
     def predict(self, frame: Frame, channels: Collection[str], rows: Rows) -> Frame:

@@ -15,6 +15,8 @@ from canon_gym.perception.source import ORACLE, ModelConfig, Source
 from canon_gym.perception.user import UserModel
 
 _ARGUMENT = {"labels": "masks", "depth": "depth"}
+_NAME = r"(\w+)(?::(.+?))?(?:@(\d+)(?:/(\d+)x(\d+))?)?"
+"""NAME:MODEL@PIXELS/HEIGHTxWIDTH"""
 
 
 class _Kind(NamedTuple):
@@ -42,9 +44,12 @@ _TRANSFORMERS_DEPTH = _Kind("hub_depth:HubDepth", ("depth",))
 def _resolve(channel: str, choice: str | os.PathLike) -> tuple[_Kind, dict[str, Any]]:
     """The source, and its part of the `ModelConfig`."""
     named = {name: kind for name, kind in _NAMED.items() if channel in kind.channels}
-    parts = re.fullmatch(r"(\w+)(?::(.+?))?(?:@(\d+))?", choice) if isinstance(choice, str) else None
+    parts = re.fullmatch(_NAME, choice) if isinstance(choice, str) else None
     if parts and (kind := named.get(parts[1])) and (kind.pretrained or not parts[2]) and (kind.resizes or not parts[3]):
-        return kind, {"name": choice, "model": parts[2], "resolution": parts[3] and int(parts[3])}
+        if parts[4] and parts[1] != "sam2":
+            raise _unknown(channel, choice)
+        sizes = {"resolution": parts[3] and int(parts[3]), "tracking_size": parts[4] and (int(parts[4]), int(parts[5]))}
+        return kind, {"name": choice, "model": parts[2], **sizes}
     if (folder := Path(choice).expanduser().resolve()).is_dir():
         config = {}
         with suppress(OSError, ValueError, TypeError):  # Opening it as a checkpoint will say what is wrong.

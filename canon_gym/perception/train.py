@@ -1,6 +1,6 @@
 """Train the compact segmenter and its depth head, on ID frames alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -123,12 +123,16 @@ def fit_segmenter(
     resume: Path | None = None,
     start: UNet | None = None,
     roles: Sequence[Label] = TARGET_ALONE,
+    pick: Callable[[np.ndarray], Frame] | None = None,
 ) -> tuple[UNet, float]:
-    """`data` is as `examples.gather` gives it; without "depth", that head stays untrained."""
+    """`data` is as `examples.gather` gives it; without "depth", that head stays untrained.
+
+    `pick` makes a batch of these rows of `data`, where that is more than indexing.
+    """
 
     def sample(count: int) -> Frame:
         rows = torch.randint(len(data["image"]), (count,)).numpy()
-        batch = {channel: values[rows] for channel, values in data.items()}
+        batch = pick(rows) if pick else {channel: values[rows] for channel, values in data.items()}
         batch["image"] = augment(batch["image"], batch.pop("coverage"))
         batch = {channel: torch.from_numpy(values).to(device) for channel, values in batch.items()}
         return reframe({**batch, "image": batch["image"].permute(0, 3, 1, 2) / 255})

@@ -94,7 +94,7 @@ class ArtifactCache:
         """Perception runs once for all the training seeds."""
         raw = self.demonstrations(task)
         if self._lacks(path := raw.with_stem(view)):
-            canonicalize(raw, path, view, **self._perception(task), device=self.device)
+            canonicalize(raw, path, view, preview=False, **self._perception(task), device=self.device)
         made = Dataset(path)
         _refuse_stale(path, {**made.about, "demonstrations": len(made.names)}, self._ingredients(task, view))
         return path

@@ -11,11 +11,15 @@ import h5py
 import numpy as np
 import pytest
 
+from canon_gym import canonicalize
+from canon_gym.adaptation.distill import distill
 from canon_gym.datasets.collect import collect
 from canon_gym.datasets.convert import convert
 from canon_gym.datasets.lerobot import export_lerobot, import_lerobot
 from canon_gym.datasets.robomimic import Dataset
+from canon_gym.datasets.video import open_video_dataset
 from canon_gym.errors import InputError, WriteError
+from canon_gym.learning.loop import TrainingConfig
 from tests.support import cli, recorded_by_1_4, same
 
 LeRobotDataset = pytest.importorskip("lerobot.datasets.lerobot_dataset").LeRobotDataset
@@ -177,8 +181,10 @@ def test_lerobot_gets_each_episodes_instruction_and_a_longer_time_limit(make):
     theirs.close()
 
 
-def run_lerobot(command, folder, *flags):
-    plugin = ["--env.discover_packages_path=canon_gym.lerobot_env", "--env.type=canon_gym", "--env.view=l0"]
+PLUGIN = ["--env.discover_packages_path=canon_gym.lerobot_env", "--env.type=canon_gym", "--env.view=l0"]
+
+
+def run_lerobot(command, folder, *flags, plugin=PLUGIN):
     words = [sys.executable, "-m", f"lerobot.scripts.lerobot_{command}", *plugin, "--policy.device=cpu", *flags]
     offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(folder / "arrow")}
     done = subprocess.run(words, cwd=folder, env=os.environ | offline, capture_output=True, text=True)
@@ -208,3 +214,83 @@ def test_lerobots_commands_train_on_our_export_and_step_our_envs(tmp_path):
     overall = json.loads((tmp_path / "run" / "eval_info.json").read_text())["overall"]
     assert overall["n_episodes"] == 2
     assert -3 < overall["avg_sum_reward"] < -2  # Three steps, each of which costs nearly 1.
+
+
+@pytest.fixture(scope="module")
+def real_robot(tmp_path_factory):
+    """As an arm of five joints records it: two cameras as videos, one as images, and a red block that moves."""
+    sizes = {"top": ("video", 96, 160), "side": ("video", 64, 64), "wrist": ("image", 48, 64)}
+    features = {
+        f"observation.images.{camera}": {"dtype": kind, "shape": (*size, 3), "names": ["height", "width", "channels"]}
+        for camera, (kind, *size) in sizes.items()
+    }
+    vectors = {"observation.state": 5, "action": 3}
+    features |= {key: {"dtype": "float32", "shape": (size,), "names": None} for key, size in vectors.items()}
+    root, rng = tmp_path_factory.mktemp("real") / "data", np.random.default_rng(0)
+    dataset = LeRobotDataset.create("someone/real", 30, features, root, robot_type="so101", video_backend="pyav")
+    for episode in range(2):
+        for step in range(6):
+            frame = {key: rng.random(size, np.float32) for key, size in vectors.items()}
+            for camera, (_, *size) in sizes.items():
+                frame[f"observation.images.{camera}"] = image = np.full((*size, 3), 90, np.uint8)
+                left = 4 * step + (90 if camera == "top" else 10) * episode
+                image[16:40, left : left + 24] = (230, 20, 20)
+            dataset.add_frame({**frame, "task": f"push {episode}"})
+        dataset.save_episode(parallel_encoding=False)
+    dataset.finalize()
+    return root
+
+
+def red(images):
+    return 3 * (images[..., 0] > 160).astype(np.uint8)
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_a_real_robots_dataset_keeps_all_but_the_chosen_cameras(real_robot, tmp_path):
+    before, out = contents(real_robot), tmp_path / "l0"
+    assert canonicalize(real_robot, out, masks=red, cameras=["top", "observation.images.wrist"]) == 24
+    assert contents(real_robot) == before
+    old, new = (LeRobotDataset("someone/real", root, video_backend="pyav") for root in (real_robot, out))
+    assert (len(new), new.meta.robot_type, new.meta.video_keys) == (12, "so101", ["observation.images.side"])
+    for index in (0, 5, 9):
+        was, now = old[index], new[index]
+        for key in ("observation.images.top", "observation.images.wrist"):
+            assert np.array_equal(now.pop(key)[0] == 1, was.pop(key)[0] > 160.5 / 255)
+        assert same(was, now)
+    np.testing.assert_allclose(
+        new.meta.stats["observation.images.wrist"]["mean"], [[[24 * 24 / 48 / 64]], [[0]], [[0]]]
+    )
+    assert np.array_equal(
+        open_video_dataset(real_robot).image(1, "top", 3)[..., 0] > 160, new[9]["observation.images.top"][0]
+    )
+    with pytest.raises(InputError, match="already shows the view 'l0'"):
+        canonicalize(out, tmp_path / "again", masks=red)
+    with pytest.raises(InputError, match="outside it"):
+        canonicalize(real_robot, real_robot / "l0", masks=red)
+    video = next((shutil.copytree(real_robot, tmp_path / "cut") / "videos").rglob("*.mp4"))
+    video.write_bytes(video.read_bytes()[:900])
+    with pytest.raises(InputError, match="cut short"):
+        canonicalize(tmp_path / "cut", tmp_path / "again", masks=red)
+
+
+def test_clicks_on_one_episode_serve_the_other_through_a_student(real_robot, tmp_path):
+    boxes = [{"box": [4 * frame, 16, 4 * frame + 24, 40], "frame": frame, "episode": 0} for frame in (0, 4)]
+    prompts = {"gripper": None, "target": boxes}
+    options = {"cameras": ["top"], "every": 3, "budget": TrainingConfig(50, 4, 6e-3), "device": "cpu"}
+    distill(real_robot, student := tmp_path / "student", "sam2@128", prompts=prompts, **options)
+    training = json.loads((student / "config.json").read_text())["training"]
+    assert (training["frames"], training["shape"]) == (3, [96, 160])
+    canonicalize(real_robot, tmp_path / "l0", masks=student, cameras=["top"])
+    found = LeRobotDataset("someone/real", tmp_path / "l0", video_backend="pyav")[8]["observation.images.top"][0]
+    assert found[16:40, 98:122].sum() > 0.7 * max(found.sum(), 24 * 24)
+
+
+@pytest.mark.slow
+def test_lerobot_trains_on_a_canonicalized_real_dataset(real_robot, tmp_path):
+    canonicalize(real_robot, tmp_path / "l0", masks=red, cameras=["top", "wrist"])
+    data = ["--dataset.repo_id=someone/real", "--dataset.root=l0", "--steps=2", "--batch_size=2", "--num_workers=0"]
+    run_lerobot("train", tmp_path, *TINY_ACT, *data, "--trackio.enable=false", "--output_dir=run", plugin=[])
+    assert (tmp_path / "run/checkpoints/last/pretrained_model/model.safetensors").exists()

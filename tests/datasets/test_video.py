@@ -13,11 +13,13 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 from canon_gym import Canonicalizer, canonicalize
-from canon_gym.adaptation.distill import distill
+from canon_gym.adaptation.crops import cropped
+from canon_gym.adaptation.distill import distill, student_shape
 from canon_gym.datasets.collect import collect
 from canon_gym.datasets.robomimic import Dataset
 from canon_gym.datasets.video import media, open_video_dataset
 from canon_gym.datasets.video.dataset import natural
+from canon_gym.datasets.video.review import suspects
 from canon_gym.errors import InputError
 from canon_gym.frames import as_rgb
 from canon_gym.learning.loop import TrainingConfig
@@ -164,6 +166,102 @@ def test_a_phones_turned_and_uneven_video_gives_each_frame_once_and_upright(tmp_
     turn = ["-display_rotation", "90", "-i", tmp_path / "uneven.mp4", "-c", "copy"]
     subprocess.run([*ffmpeg, *turn, tmp_path / "phone.MOV"], check=True)
     assert np.array_equal(read(tmp_path / "phone.MOV"), np.rot90(NOISE, axes=(1, 2)))
+    for frame in (0, 1, 20, 36):
+        assert np.array_equal(
+            open_video_dataset(tmp_path / "phone.MOV").image(0, "camera", frame), np.rot90(NOISE[frame])
+        )
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts"])
+def test_any_frame_of_a_video_is_found_and_damage_is_refused(tmp_path, suffix):
+    images = np.stack([np.roll(NOISE[:3].reshape(63, 33, 3), step, axis=0) for step in range(30)])
+    media.encode(video := tmp_path / f"in{suffix}", images, 29.97, [*media.FOR_BROWSERS, "-g", "12", "-bf", "2"])
+    dataset, whole = open_video_dataset(video), read(video)
+    assert all(np.array_equal(dataset.image(0, "camera", frame), whole[frame]) for frame in (0, 1, 11, 12, 29))
+    if suffix == ".ts":  # A transport stream may lose packets, and is then a whole video of fewer frames.
+        return
+    content = bytearray(video.read_bytes())
+    content[len(content) // 3 : len(content) // 2] = bytes(len(content) // 2 - len(content) // 3)
+    video.write_bytes(content)
+    with pytest.raises(InputError, match="is damaged"):
+        canonicalize(video, tmp_path / "out.mp4", masks=bright)
+    assert list(tmp_path.iterdir()) == [video] and video.read_bytes() == content
+
+
+def test_a_preview_and_a_report_show_where_a_role_was_lost_or_jumped(tmp_path):
+    images = np.zeros((7, 40, 60, 3), np.uint8)
+    for image, side in zip(images, [0, 10, 11, 0, 0, 10, 30], strict=True):
+        image[:side, :side] = 255
+    media.write(folder := tmp_path / "in", iter(images), "0123456", 20)
+    for _ in range(2):  # The second replaces the first's.
+        canonicalize(folder, out := tmp_path / "out.mp4", masks=bright)
+        out.unlink()
+    findings = json.loads((tmp_path / "out.mp4.report.json").read_text())["findings"]
+    assert [list(each.values())[2:] for each in findings] == [["target", "lost", 3, 4], ["target", "area jumped", 6, 6]]
+    reader = imageio_ffmpeg.read_frames(preview := tmp_path / "out.mp4.preview.mp4")
+    assert next(reader)["pix_fmt"].startswith("yuv420p")
+    reader.close()
+    red, green, _ = (shown := read(preview))[6, 80, 60].tolist()
+    assert len(shown) == 7 and red > green + 60 and shown[6, 180, 200].max() < 20
+
+    (tmp_path / "out.mp4.report.json").write_text("my notes")
+    with pytest.raises(InputError, match="nothing is overwritten"):
+        canonicalize(folder, out, masks=bright)
+    canonicalize(folder, out, masks=bright, preview=False)
+
+
+@given(st.lists(st.sampled_from([0, 100, 110, 400]), min_size=1, max_size=12))
+def test_each_suspect_frame_is_reported_once(areas):
+    events = {}
+    for run in suspects(np.array(areas), 10**4):
+        for frame in range(run["first"], run["last"] + 1):
+            assert events.setdefault(frame, run) is run
+    for frame, area in enumerate(areas):
+        before = areas[frame - 1] if frame else 0
+        expected = "area jumped" if area and before and abs(area - before) > 200 else None
+        expected = "never found" if not any(areas) else "lost" if not area and any(areas[:frame]) else expected
+        assert events.get(frame, {}).get("event") == expected
+
+
+def test_a_single_image_becomes_an_image(tmp_path):
+    Image.fromarray(NOISE[0]).save(photo := tmp_path / "photo.png")
+    assert canonicalize(photo, tmp_path / "l0.png", masks=bright) == 1
+    assert np.array_equal(Image.open(tmp_path / "l0.png"), Canonicalizer(masks=bright).step(NOISE[0]))
+    assert Image.open(tmp_path / "l0.png.preview.png").format == "PNG"
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ({"points": [[5, 5]], "frame": 3}, "for frame 3, and b of .* has the frames 0 to 2"),
+        ({"points": [[5, 5]], "negative": [[5, 22]]}, r"\(5, 22\) on frame 0 lies outside the image, which is 33 x 21"),
+        ({"points": [[5, 5]], "episode": 2}, "episodes are 0 to 1"),
+        ({"points": [[5, 5]], "episode": 0, "frame": 4}, "Episode 1 .* has no prompts.*train distill"),
+    ],
+)
+def test_prompts_that_do_not_fit_the_frames_are_refused_before_a_model_is_loaded(tmp_path, target, message):
+    with h5py.File(data := tmp_path / "in.hdf5", "w") as file:
+        file["a/top"], file["b/top"] = NOISE[:5], NOISE[:3]
+    with pytest.raises(InputError, match=message):
+        canonicalize(data, tmp_path / "out.hdf5", masks="sam2:absent", prompts={"gripper": None, "target": target})
+    assert list(tmp_path.iterdir()) == [data]
+
+
+def test_a_student_has_its_frames_proportions():
+    shapes = [[(84, 84)], [(32, 32)], [(480, 640)], [(544, 960)], [(480, 640), (640, 480)]]
+    assert [student_shape(each) for each in shapes] == [(84, 84), (84, 84), (180, 240), (156, 276), (208, 208)]
+
+
+@given(st.integers(8, 200), st.integers(8, 200))
+def test_a_crops_image_labels_and_coverage_stay_aligned(height, width):
+    labels = np.zeros((2, height, width), np.uint8)
+    labels[:, height // 4 : height // 2, width // 3 :] = 3
+    data = {"image": np.stack([labels * 85] * 3, axis=-1), "labels": labels, "coverage": labels[:, None] * 85}
+    crops = cropped(data, np.array([1, 0]))
+    assert np.array_equal(crops["image"][..., 0], crops["coverage"][:, 0])
+    assert (crops["labels"][crops["image"][..., 0] == 255] == 3).all() and not crops["labels"][
+        crops["image"][..., 0] == 0
+    ].any()
 
 
 def test_a_robomimic_file_keeps_all_else_and_next_obs_continues_obs(tmp_path):

@@ -303,7 +303,7 @@ def test_the_detector_gives_the_librarys_best_box_or_a_message(tmp_path, images,
     outputs = model(**processor(images=image, text=[["red cube"]], return_tensors="pt"))
     (theirs,) = processor.post_process_grounded_object_detection(outputs, target_sizes=[(61, 84)])
     box = theirs["boxes"][theirs["scores"].argmax()].detach().view(2, 2).numpy().clip(0, [84, 61])
-    assert np.allclose(found(torch.from_numpy(image), "Red cube").points, box, atol=1e-3)
+    assert np.allclose(found(torch.from_numpy(image), "Red cube").box, box, atol=1e-3)
     monkeypatch.setattr(detector, "THRESHOLD", 1.1)
     with pytest.raises(NothingFound, match="finds no 'red cube'"):
         found(torch.from_numpy(image), "red cube")
@@ -371,5 +371,5 @@ def test_the_real_detector_boxes_the_cube(make):
     env.reset(seed=DEVELOPMENT_SEED)
     truth = env.unwrapped.capture(["image", "labels"])
     marks = detector.Detector(None, torch.device("cpu"))(torch.from_numpy(truth["image"][0]), "red cube")
-    x, y = np.mean(marks.points, axis=0).astype(int)
+    x, y = np.mean(marks.box, axis=0).astype(int)
     assert truth["labels"][0, y, x] == 3

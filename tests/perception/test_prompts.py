@@ -17,7 +17,7 @@ from canon_gym import Canonicalizer
 from canon_gym.cli.options import parse_prompts
 from canon_gym.errors import CanonError, InputError, SetupError
 from canon_gym.frames import Label
-from canon_gym.perception.prompts import Marks, NothingFound, Pick, Text, by_camera
+from canon_gym.perception.prompts import Marks, NothingFound, Pick, Text, by_camera, written
 from canon_gym.perception.tracking import endpoint, regions, vlm
 
 PICTURE = Image.new("RGB", (9, 7), "teal")
@@ -25,10 +25,28 @@ PICTURE = Image.new("RGB", (9, 7), "teal")
 
 def test_prompts_by_label_serve_every_camera_and_by_camera_each():
     mixed = {"gripper": [{"points": [[1, 2]]}, {"pick": "a finger", "model": "m"}], "target": " cube "}
-    parsed = {Label.GRIPPER: (Marks(((1, 2),), box=False), Pick("a finger", "m")), Label.TARGET: (Text("cube"),)}
+    parsed = {Label.GRIPPER: (Marks(((1, 2),)), Pick("a finger", "m")), Label.TARGET: (Text("cube"),)}
     assert by_camera(mixed, ["a", "b"]) == {"a": parsed, "b": parsed}
     each = {"a": mixed, "b": {"gripper": None, "target": {"box": np.arange(4)}}}
-    assert by_camera(each, ["b"]) == {"b": {Label.TARGET: (Marks(((0, 1), (2, 3)), box=True),)}}
+    assert by_camera(each, ["b"]) == {"b": {Label.TARGET: (Marks(box=((0, 1), (2, 3))),)}}
+
+
+def test_a_camera_may_be_called_as_a_label_is():
+    parsed = by_camera({"gripper": {"gripper": None, "target": "cube"}}, ["gripper"])
+    assert parsed == {"gripper": {Label.TARGET: (Text("cube"),)}}
+
+
+POINTS = st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99)), min_size=1, max_size=3).map(tuple)
+WHEN = {"frame": st.integers(0, 5), "episode": st.none() | st.integers(0, 5)}
+PROMPT = st.one_of(
+    st.builds(Marks, POINTS, st.just(()) | POINTS, st.sampled_from([(), ((1, 2), (3, 4))]), **WHEN),
+    *(st.builds(kind, st.just("red cube"), st.sampled_from([None, "a/b"]), **WHEN) for kind in (Text, Pick)),
+)
+
+
+@given(st.dictionaries(st.sampled_from(list(Label)[1:]), st.lists(PROMPT, min_size=1).map(tuple), min_size=1))
+def test_prompts_are_read_as_they_were_written(prompts):
+    assert by_camera(json.loads(json.dumps(written(prompts))), ["a"]) == {"a": prompts}
 
 
 @pytest.mark.parametrize(
@@ -39,6 +57,12 @@ def test_prompts_by_label_serve_every_camera_and_by_camera_each():
         ({"front": {"target": "cube", "gripper": None}}, r"\['wrist'\] lack"),
         ({"target": None, "gripper": None}, "nothing to look for"),
         (["cube"], "dict by label"),
+        ({"format": 2, "gripper": None, "target": "cube"}, "in format 2"),
+        ({"gripper": None, "target": {"negative": [[1, 2]]}}, "need a point or a box"),
+        *(
+            ({"gripper": None, "target": {"text": "cube", "frame": wrong}}, "frame of .* whole number")
+            for wrong in [-1, 1.5, "2", None]
+        ),
         *(
             ({"gripper": None, "target": wrong}, r"prompts\['target'\] is")
             for wrong in ["", [], [1, 2, 3, 4], {"box": [5, 5, 2, 9]}, {"points": [1, 2]}, {"pick": "a", "url": "b"}]
@@ -56,6 +80,8 @@ def test_wrong_prompts_are_refused_by_place(prompts, message):
         ({"prompts": "cube", "task": "CanonLift"}, "takes no prompts"),
         ({"masks": "sam2"}, "Say what to look for"),
         ({"masks": "sam2@100", "prompts": "sim"}, "multiple of 32"),
+        ({"masks": "sam2@512/448x100", "prompts": "sim"}, "not at 100"),
+        ({"masks": "sam2", "prompts": {"gripper": None, "target": {"text": "a", "episode": 0}}}, "name an .episode."),
         ({"masks": "da3"}, "Valid: learned, sam3, sam2, sim"),
         ({"masks": "sam3@500"}, "Unknown masks"),
         ({"view": "l1", "masks": "sim", "depth": "depth-anything/DA3-SMALL"}, "da3:depth-anything/DA3-SMALL"),

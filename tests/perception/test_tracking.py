@@ -1,5 +1,6 @@
 """masks="sam2", on the real weights of SAM 2.1 tiny. A low resolution keeps it quick."""
 
+import copy
 import gc
 
 import numpy as np
@@ -19,7 +20,8 @@ from canon_gym.perception.prompts import Marks, NothingFound
 from canon_gym.perception.scores import iou, overlaps
 from canon_gym.perception.source import ModelConfig
 from canon_gym.perception.tracking import locate, regions, tracker, vlm
-from canon_gym.perception.tracking.attention import attend
+from canon_gym.perception.tracking.attention import attend, rotations
+from canon_gym.perception.tracking.sam2 import Sam2
 from tests.envs.robosuite import stock
 from tests.support import DEVELOPMENT_SEED
 
@@ -50,11 +52,14 @@ def box_of(mask):
 
 @torch.no_grad()
 def test_the_rearranged_attention_equals_transformers_own(sam):
-    module, tokens, pointers = sam.model.memory_attention, 14 * 14, 8
+    module, tokens, pointers = copy.deepcopy(sam.model.memory_attention), 10 * 14, 8
+    module.config.memory_attention_rope_feat_sizes = [14, 10]
+    module.position_ids = cells = module.precompute_positions(module.config)
+    assert torch.equal(rotations(module, cells), Sam2(sam.model, (160, 224))._turns)
     pixels, memory, places = torch.randn(1, tokens, 256), *torch.randn(2, 2, 2 * tokens + pointers, 64)
     used = torch.ones(2, 2 * tokens + pointers, dtype=torch.bool)
     used[1, tokens : 2 * tokens] = False
-    ours = attend(module, pixels, torch.tensor([0, 0]), memory, places, used)
+    ours = attend(module, pixels, rotations(module, cells), torch.tensor([0, 0]), memory, places, used)
     for row in range(2):
         kept = [values[row, used[row], None] for values in (memory, places)]
         theirs = module(pixels.transpose(0, 1), kept[0], None, kept[1], pointers)
@@ -108,6 +113,25 @@ def test_boxes_and_points_start_it_and_it_recovers_after_an_occlusion(frames):
     assert np.array_equal(canonicalizer.step(images[0]), first)
 
 
+def test_later_prompts_add_a_role_and_correct_one_at_a_tracking_size_of_its_own():
+    images = np.full((5, 96, 160, 3), 200, np.uint8)
+    for step, image in enumerate(images):
+        image[10:40, 100 + step : 130 + step] = (20, 20, 200)
+        image[55:85, 100:130] = (20, 160, 20)
+        image[50:75, 20 + step : 45 + step] = (200, 20, 20) if step >= 2 else 200
+    gripper = [{"points": [[115, 70]], "frame": 1}, {"points": [[118, 25]], "negative": [[115, 70]], "frame": 3}]
+    prompts = {"gripper": gripper, "target": {"box": [22, 50, 47, 75], "points": [[34, 62]], "frame": 2}}
+    canonicalizer = Canonicalizer(masks="sam2@256/128x224", prompts=prompts)
+    shown = canonicalizer.episode({"image": images[:, None]})[:, 0] > 0
+    assert shown[:, 62, 34, 0].tolist() == [False, False, True, True, True]
+    assert shown[:, 70, 115, 2].tolist() == [False, True, True, False, False]
+    assert shown[:, 25, 118, 2].tolist() == [False, False, False, True, True]
+    assert iou(overlaps(3 * shown[4, ..., 0], 3 * (images[4] == (200, 20, 20)).all(axis=2)))["target"] > 0.85
+    canonicalizer.reset()
+    with pytest.raises(InputError, match=r"\(115, 70\) on frame 1 lies outside the image, which is 100 x 96"):
+        canonicalizer.step(images[0, :, :100])
+
+
 def test_a_goal_is_tracked_as_an_object_of_its_own(make):
     stock.register("Stack")
     env = make("MyStack-ID", masks="sam2@224", prompts="sim", cameras="agentview", channels="labels")
@@ -145,7 +169,7 @@ def test_the_real_smolvlm2_reads_a_image():
 def test_text_starts_it_from_the_detectors_box(frames, monkeypatch):
     """The detector here reads the truth. test_foundation.py has the real class."""
     cube = frames["labels"][0, 1] == Label.TARGET
-    boxes = {("some/model", "red cube"): Marks(tuple(np.reshape(box_of(cube), (2, 2)).tolist()), box=True)}
+    boxes = {("some/model", "red cube"): Marks(box=tuple(np.reshape(box_of(cube), (2, 2)).tolist()))}
     monkeypatch.setattr(locate, "Detector", lambda name, device: lambda image, words: boxes[name, words])
     prompts = {"gripper": None, "target": {"text": "red cube", "model": "some/model"}}
     found = Canonicalizer(masks="sam2@224", prompts=prompts).step(frames["image"][0, 1])[..., 0] > 0
@@ -215,7 +239,8 @@ def test_the_resolution_follows_the_images_size_and_is_recorded():
         assert red[32:58, 32:58].all() and red.sum() < 1100
         if frame is image:
             assert canonicalizer.describe()["masks_resolution"] == 384
-    assert canonicalizer.describe((544, 960))["masks_resolution"] == 1024
+    recorded = [canonicalizer.describe(shape)["masks_resolution"] for shape in [(544, 960), (640, 480), (224, 224)]]
+    assert recorded == ["1024/448x672", "1024/672x448", "864/544x544"]
 
 
 def test_a_checkpoint_keeps_the_resolution_of_its_training():
@@ -224,4 +249,5 @@ def test_a_checkpoint_keeps_the_resolution_of_its_training():
 
     assert masks("sam2", 84) == masks("sam2", 84, 320) == "sam2"
     assert (masks("sam2", 256), masks("sam2:a/b", [84, 128], 480)) == ("sam2@320", "sam2:a/b@480")
+    assert masks(masks("sam2", [480, 640], "1024/448x672"), [480, 640]) == "sam2@1024/448x672"
     assert (masks("sam2:a/b@512", 256), masks("learned", 256)) == ("sam2:a/b@512", "learned")

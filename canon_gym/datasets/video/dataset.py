@@ -7,6 +7,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from canon_gym.frames import Frame
 
 CLIP = 16
@@ -26,6 +28,10 @@ class VideoEpisode(NamedTuple):
     """Those of its demonstration, in a file of canon_gym's."""
 
 
+Render = Callable[[VideoEpisode], Iterator[dict[str, np.ndarray]]]
+"""Gives the new images (T, H, W, C) of each clip, by camera."""
+
+
 class VideoDataset:
     path: Path
     cameras: tuple[str, ...]
@@ -34,6 +40,19 @@ class VideoDataset:
     """Every (height, width) that its images have."""
     about: dict[str, Any]
     """What canon_gym recorded, if it wrote the file."""
+    fps = 20.0
+
+    def image(self, episode: int, camera: str, frame: int) -> np.ndarray:
+        """One frame, (H, W, 3) uint8, as its episode's `clips` give it."""
+        raise NotImplementedError
+
+    def check_output(self, out: Path, channels: int) -> None:
+        """Refuse a name, or a view of this many channels, that `rewrite` cannot write."""
+        raise NotImplementedError
+
+    def rewrite(self, path: Path, render: Render, record: dict[str, Any]) -> None:
+        """Write a copy with new images in place of the chosen cameras'. `record` says how they were made."""
+        raise NotImplementedError
 
     @property
     def clip_length(self) -> int:

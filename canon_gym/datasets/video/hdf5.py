@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from canon_gym.datasets import robomimic
 from canon_gym.datasets.hdf5_writer import Editor, new_hdf5
-from canon_gym.datasets.video.dataset import Clip, VideoDataset, VideoEpisode, natural
+from canon_gym.datasets.video.dataset import Clip, Render, VideoDataset, VideoEpisode, natural
 from canon_gym.errors import InputError, one_of
 from canon_gym.frames import as_rgb, check_pixels
 
@@ -97,10 +97,18 @@ class Hdf5(VideoDataset):
             raise InputError(f'{self.path} has no true {channel} from canon_gym, so "sim" cannot serve. Name a model.')
         return file[name][span]
 
-    def rewrite(
-        self, path: Path, render: Callable[[VideoEpisode], Iterator[dict[str, np.ndarray]]], record: dict
-    ) -> None:
-        """Copy the file, with the images that `render` gives for each clip in place of the chosen cameras'."""
+    def image(self, episode: int, camera: str, frame: int) -> np.ndarray:
+        group, steps = self.episodes[episode][:2]
+        if group in self._next and frame == steps - 1:
+            group, frame = self._next[group], frame - 1
+        with robomimic.opened(self.path) as file:
+            return self._read(file, group, camera, "image", slice(frame, frame + 1))[0]
+
+    def check_output(self, out: Path, channels: int) -> None:
+        if out.suffix.lower() not in self.SUFFIXES:
+            raise InputError(f"An HDF5 file becomes another. Let {out} end in .hdf5.")
+
+    def rewrite(self, path: Path, render: Render, record: dict[str, Any]) -> None:
         replaced = {f"/{arrays[camera]}" for arrays in self._arrays.values() for camera in self.cameras}
         with new_hdf5(path) as edit:
             with robomimic.opened(self.path) as old:

@@ -9,17 +9,27 @@ _CPU_ROWS, _CUDA_ROWS = 128, 1024
 """Queries whose scores are held at a time."""
 
 
+def rotations(module: Any, cells: torch.Tensor) -> torch.Tensor:
+    """The rotary encoding (tokens, 128), as complex numbers, of the tokens at these (x, y)."""
+    cos, sin = module.rotary_emb(cells, cells)
+    return torch.complex(cos[0, :, ::2].float(), sin[0, :, ::2].float())
+
+
 def attend(
-    module: Any, pixels: torch.Tensor, owners: torch.Tensor, memory: torch.Tensor, places: torch.Tensor, used: Any
+    module: Any,
+    pixels: torch.Tensor,
+    turns: torch.Tensor,
+    owners: torch.Tensor,
+    memory: torch.Tensor,
+    places: torch.Tensor,
+    used: Any,
 ) -> torch.Tensor:
     """Condition each object's image on its memory.
 
-    `pixels` is (images, tokens, 256), and `owners` (objects,) the image of each object. `memory` and its
-    encoded `places` are (objects, length, 64): whole frames of `tokens`, then fewer than `tokens` of pointers.
-    `used` is a mask (objects, length), or None if all is used.
+    `pixels` is (images, tokens, 256), `turns` their `rotations`, and `owners` (objects,) the image of each object.
+    `memory` and its encoded `places` are (objects, length, 64): whole frames of `tokens`, then fewer than `tokens` of
+    pointers. `used` is a mask (objects, length), or None if all is used.
     """
-    cos, sin = module.rotary_emb(pixels, module.position_ids)
-    turns = torch.complex(cos[0, :, ::2].float(), sin[0, :, ::2].float())
     bias = None if used is None else torch.where(used, 0.0, -torch.inf)[:, None]
     x, keyed = pixels, memory + places
     for index, layer in enumerate(module.layers):

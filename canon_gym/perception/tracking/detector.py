@@ -30,4 +30,4 @@ class Detector:
             )
         centre, extent = outputs.pred_boxes[0, scores.argmax()].float().cpu().view(2, 2)
         corners = torch.stack([centre - extent / 2, centre + extent / 2]).clamp(0, 1) * torch.tensor([width, height])
-        return Marks(tuple(map(tuple, corners.tolist())), box=True)
+        return Marks(box=tuple(map(tuple, corners.tolist())))

@@ -1,5 +1,6 @@
-"""SAM 2's networks from transformers, at a chosen resolution, batched over images and objects."""
+"""SAM 2's networks from transformers, at a chosen size, batched over images and objects."""
 
+import copy
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from canon_gym import hub
 from canon_gym.errors import InputError
 from canon_gym.perception.pixels import for_imagenet, resized
-from canon_gym.perception.tracking.attention import attend
+from canon_gym.perception.tracking.attention import attend, rotations
 
 RECENT = 6
 """Frames that an object remembers beside its first."""
@@ -38,30 +39,33 @@ class Memory:
 
     first: torch.Tensor
     first_pointer: torch.Tensor
-    recent: deque[torch.Tensor] = field(default_factory=lambda: deque(maxlen=RECENT))
+    recent: deque[torch.Tensor]
     pointers: deque[torch.Tensor] = field(default_factory=lambda: deque(maxlen=_POINTERS - 1))
     sightings: int = 1
 
 
-def config_at(folder: Path, resolution: int) -> Any:
-    config = hub.load("AutoConfig", folder)
-    if config.model_type != "sam2_video":
-        raise InputError(f"{folder} is a {config.model_type} model, not SAM 2 with its video memory (sam2_video).")
-    config.image_size = config.prompt_encoder_config.image_size = resolution
-    config.memory_attention_rope_feat_sizes = [resolution // 16] * 2
-    config.vision_config.backbone_feature_sizes = [[resolution // stride] * 2 for stride in (4, 8, 16)]
-    return config
+def load(folder: Path, device: torch.device) -> Any:
+    if (kind := hub.load("AutoConfig", folder).model_type) != "sam2_video":
+        raise InputError(f"{folder} is a {kind} model, not SAM 2 with its video memory (sam2_video).")
+    return hub.load_model("Sam2VideoModel", folder).to(device)
 
 
 class Sam2:
-    def __init__(self, folder: Path, resolution: int, device: torch.device) -> None:
-        self.resolution, self.device = resolution, device
-        self.model = model = hub.load_model("Sam2VideoModel", folder, config=config_at(folder, resolution)).to(device)
-        self._decoder_places = model.get_image_wide_positional_embeddings()
+    """A `model` from `load`, on images that are resized to `size`: (height, width), in multiples of 32."""
+
+    def __init__(self, model: Any, size: tuple[int, int], recent: int = RECENT) -> None:
+        self.model, self.size, self.device, self._recent = model, size, model.device, recent
+        height, width = (side // 16 for side in size)
+        self._prompt_encoder = copy.copy(model.prompt_encoder)
+        self._prompt_encoder.image_embedding_size, self._prompt_encoder.input_image_size = (height, width), max(size)
+        cells = torch.cartesian_prod(torch.arange(height), torch.arange(width)).flip(1).to(self.device)
+        centres = (cells + 0.5) / cells.new_tensor([width, height])
+        self._decoder_places = model.shared_image_embedding(centres.view(height, width, 2)).permute(2, 0, 1)[None]
+        self._turns = rotations(model.memory_attention, cells)
 
     def encode(self, images: torch.Tensor) -> Features:
         """From (N, H, W, 3) uint8."""
-        outputs = self.model.vision_encoder(for_imagenet(images, (self.resolution,) * 2, "bilinear"))
+        outputs = self.model.vision_encoder(for_imagenet(images, self.size, "bilinear"))
         (fine, middle, coarse), decoder = outputs.fpn_hidden_states, self.model.mask_decoder
         self._pixel_places = _tokens(outputs.fpn_position_encoding[-1][:1])
         return Features(decoder.conv_s0(fine), decoder.conv_s1(middle), coarse)
@@ -71,8 +75,9 @@ class Sam2:
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Logits (prompts, candidates, h, w) and predicted IoUs (prompts, candidates), on one image.
 
-        `points` is (prompts, count, 2), as x and y from 0 to 1. Their `kinds` are 1 on the object, and 2 and 3 for
-        the corners of its box. With `several`, each prompt gives three candidates: a part, a whole and a group.
+        `points` is (prompts, count, 2), as x and y from 0 to 1. Their `kinds` are 1 on the object, 0 off it, and
+        2 and 3 for the corners of its box. With `several`, each prompt gives three candidates: a part, a whole and a
+        group.
         """
         logits, quality, _, _ = self._decode(self._unconditioned(features), several, points[None], kinds[None])
         return logits[0], quality[0]
@@ -80,16 +85,17 @@ class Sam2:
     def start(self, features: Features, masks: torch.Tensor) -> list[Memory]:
         """Begin to follow these masks (objects, H, W), on one image."""
         features = features.rows([0] * len(masks))
-        shares = resized(masks, (self.resolution,) * 2)
+        shares = resized(masks, self.size)
         _, _, tokens, _ = self._decode(features, False, mask=self.model.mask_downsample(shares[:, None]))
         pointers = self.model.object_pointer_proj(tokens[:, 0, 0])
-        return [Memory(*pair) for pair in zip(self._remember(features, shares > 0.5), pointers, strict=True)]
+        frames = self._remember(features, shares > 0.5)
+        return [Memory(*pair, deque(maxlen=self._recent)) for pair in zip(frames, pointers, strict=True)]
 
     def follow(self, features: Features, owners: Sequence[int], memories: Sequence[Memory]) -> torch.Tensor:
         """Logits (objects, h, w) on the next frame. `owners` says which of the images each object is in."""
         index = torch.tensor(owners, device=self.device)
         pixels = _tokens(features.coarse) + 0.1 * self._pixel_places
-        conditioned = attend(self.model.memory_attention, pixels, index, *self._recall(memories))
+        conditioned = attend(self.model.memory_attention, pixels, self._turns, index, *self._recall(memories))
         features = features.rows(index)
         logits, quality, tokens, score = self._decode(
             features._replace(coarse=conditioned.mT.reshape(features.coarse.shape)), True
@@ -97,7 +103,7 @@ class Sam2:
         rows, best, present = torch.arange(len(index)), quality[:, 0].argmax(dim=1), score.flatten() > 0
         logits = torch.where(present[:, None, None], logits[rows, 0, best], _ABSENT)
         # Remembered masks are hard, and share no pixel. Soft ones fade, and one object grows over its neighbour.
-        large = resized(logits, (self.resolution,) * 2)
+        large = resized(logits, self.size)
         strongest = torch.stack([large[index == owner].amax(dim=0) for owner in owners])
         frames = self._remember(features, large >= strongest.clamp(min=0))
         pointers = self.model.object_pointer_proj(tokens[rows, 0, best])
@@ -119,8 +125,8 @@ class Sam2:
         if points is None:
             points, kinds = torch.zeros(count, 1, 1, 2), torch.full((count, 1, 1), -1)
         # The encoder takes the indices of pixels, and moves them to the centres.
-        points = points.to(self.device) * self.resolution - 0.5
-        sparse, dense = self.model.prompt_encoder(points, kinds.to(self.device), None, mask)
+        points = points.to(self.device) * max(self.size) - 0.5
+        sparse, dense = self._prompt_encoder(points, kinds.to(self.device), None, mask)
         return self.model.mask_decoder(
             image_embeddings=features.coarse,
             image_positional_embeddings=self._decoder_places.expand(count, -1, -1, -1),

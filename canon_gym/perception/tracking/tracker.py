@@ -1,7 +1,7 @@
-"""ARRO's Algorithm 2: follow what the first frame showed, with a memory of its own for each slot and camera."""
+"""ARRO's Algorithm 2: follow what the prompts showed, with a memory of its own for each slot and camera."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import torch
 
@@ -14,11 +14,15 @@ from canon_gym.perception.pixels import as_tensor, like, resized
 from canon_gym.perception.prompts import NothingFound, by_camera, spelt_out
 from canon_gym.perception.source import ORACLE, ModelConfig, Rows, Source, Stream
 from canon_gym.perception.tracking.locate import Locator
-from canon_gym.perception.tracking.sam2 import Memory, Sam2
+from canon_gym.perception.tracking.sam2 import RECENT, Memory, Sam2, load
 
 MODEL = "facebook/sam2.1-hiera-tiny"
 RESOLUTION, FULL_RESOLUTION = 320, 1024
 """For frames of 84 px, and that which SAM 2 was trained at."""
+_WIDE, _SQUARE = (448, 672), (544, 544)
+"""The most that a default tracks at. The sides of the first are whole windows of the image encoder."""
+_SHORT_MEMORY = 2
+"""Recent frames that an object remembers where tracking has a size of its own. Attending to each is costly."""
 FINGERS = {"pick": "the fingers of the robot's gripper"}
 _NAMED = {"pick": TARGET_MARK}
 """As in ARRO, since a detector does not reason about places."""
@@ -30,11 +34,25 @@ def default_resolution(shape: tuple[int, int]) -> int:
     return min(max(32 * round(max(shape) * RESOLUTION / IMAGE_SIZE / 32), RESOLUTION), FULL_RESOLUTION)
 
 
-class _Track(NamedTuple):
-    """One stream's episode. It keeps the network that its first frame chose, since the memories have its sizes."""
+def default_tracking_size(shape: tuple[int, int]) -> tuple[int, int] | None:
+    """None where the resolution of the prompts is cheap enough.
 
-    sam: Sam2
-    memories: dict[Label, Memory]
+    Finding a thing from a few clicks needs a resolution that following its known mask does not.
+    """
+    if default_resolution(shape) <= _SQUARE[0]:
+        return None
+    height, width = shape
+    return _WIDE if width > 1.2 * height else _WIDE[::-1] if height > 1.2 * width else _SQUARE
+
+
+@dataclass
+class _Track:
+    """One stream's episode. It keeps the networks that its first frame chose, since the memories have their sizes."""
+
+    finder: Sam2
+    follower: Sam2
+    memories: dict[Label, Memory] = field(default_factory=dict)
+    frame: int = 0
 
 
 class Tracker(Source):
@@ -42,66 +60,98 @@ class Tracker(Source):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        self._resolution, self._device = config.resolution, pick_device(config.device)
-        if config.resolution not in (None, *range(128, FULL_RESOLUTION + 1, 32)):
-            raise InputError(f"SAM 2 runs at a multiple of 32 px from 128 to 1024, not at {config.resolution}.")
+        self._config, self._device = config, pick_device(config.device)
+        for side in (config.resolution, *(config.tracking_size or ())):
+            if side not in (None, *range(128, FULL_RESOLUTION + 1, 32)):
+                raise InputError(f"SAM 2 runs at a multiple of 32 px from 128 to 1024, not at {side}.")
         self._locate, self.prompts = None, config.prompts
         self._roles = config.task.roles if config.task else TARGET_ALONE
         with seeded(0):
             if self.prompts != ORACLE:
                 self.prompts = spelt_out(config.prompts, config.task, FINGERS, _NAMED)
                 self._locate = Locator(by_camera(self.prompts, config.cameras, config.task), self._device)
-        self._folder = hub.fetch(config.model or MODEL, "foundation")
-        self._networks: dict[int, Sam2] = {}
-        self.network((IMAGE_SIZE, IMAGE_SIZE))  # So that wrong weights are refused now.
-        self.sha256 = hub.fingerprint(self._folder)
+            folder = hub.fetch(config.model or MODEL, "foundation")
+            self._model, self.sha256 = load(folder, self._device), hub.fingerprint(folder)
+        self._networks: dict[tuple[tuple[int, int], int], Sam2] = {}
         self._tracks: dict[Stream, _Track] = {}
 
-    def resolution_for(self, shape: tuple[int, int]) -> int:
-        return self._resolution or default_resolution(shape)
+    def _sizes(self, shape: tuple[int, int]) -> tuple[int, tuple[int, int] | None]:
+        if self._config.resolution:
+            return self._config.resolution, self._config.tracking_size
+        return default_resolution(shape), default_tracking_size(shape)
 
-    def network(self, shape: tuple[int, int]) -> Sam2:
-        """The one for images of this (height, width)."""
-        if (resolution := self.resolution_for(shape)) not in self._networks:
-            with seeded(0):
-                self._networks[resolution] = Sam2(self._folder, resolution, self._device)
-        return self._networks[resolution]
+    def resolution_for(self, shape: tuple[int, int]) -> int | str:
+        side, tracking = self._sizes(shape)
+        return f"{side}/{tracking[0]}x{tracking[1]}" if tracking else side
+
+    def network(self, shape: tuple[int, int], following: bool = False) -> Sam2:
+        """The one that reads prompts on images of this (height, width), or the one that follows their masks."""
+        side, tracking = self._sizes(shape)
+        key = (tracking, _SHORT_MEMORY) if tracking and following else ((side, side), RECENT)
+        if key not in self._networks:
+            self._networks[key] = Sam2(self._model, *key)
+        return self._networks[key]
 
     @torch.no_grad()
     def predict(self, frame: Frame, channels: Collection[str], rows: Rows) -> Frame:
         images, (streams, first, target_texts) = as_tensor(frame["image"], self._device), rows
-        labels = images.new_zeros(images.shape[:3])
+        labels, shape = images.new_zeros(images.shape[:3]), (images.shape[1], images.shape[2])
         for stream, starts in zip(streams, first, strict=True):
             if starts:
                 self._tracks.pop(stream, None)
-        going = [row for row, stream in enumerate(streams) if stream in self._tracks]
-        sam, started, failures = self.network((images.shape[1], images.shape[2])), {}, {}
+        tracks = [self._tracks.get(stream) or self._new_track(stream, shape) for stream in streams]
+        prompted, failures = {}, {}
         with half_precision(self._device):
-            for row, stream in enumerate(streams):
-                if stream not in self._tracks:
-                    features = sam.encode(images[row : row + 1])
-                    try:
-                        labels[row] = (
-                            self._true_labels(frame["labels"][row])
-                            if self._locate is None
-                            else self._locate(sam, images[row], features, stream.camera, target_texts[row])
-                        )
-                    except NothingFound as error:
-                        failures[stream] = f"On the first frame of the camera {stream.camera!r}, {error}"
-                        continue
-                    seen = [label for label in Label if label and (labels[row] == label).any()]
-                    masks = torch.stack([labels[row] == label for label in seen])
-                    started[stream] = _Track(sam, dict(zip(seen, sam.start(features, masks), strict=True)))
+            for row, (stream, track) in enumerate(zip(streams, tracks, strict=True)):
+                truth = frame["labels"][row] if self._locate is None else None
+                try:
+                    if found := self._prompted(track, images[row], truth, stream.camera, target_texts[row]):
+                        prompted[row] = found
+                except NothingFound as error:
+                    which = f"frame {track.frame}" if track.frame else "the first frame"
+                    failures[stream] = f"On {which} of the camera {stream.camera!r}, {error}"
             if failures:
                 raise NothingFound(next(iter(failures.values())), list(failures))
-            self._tracks |= started
+            # A prompt overrules all that was remembered of its role, which may be what went wrong.
+            for row, (_, memories) in prompted.items():
+                tracks[row].memories = {k: kept for k, kept in tracks[row].memories.items() if k not in memories}
             batch = _CUDA_BATCH if images.is_cuda else _CPU_BATCH
             for network in self._networks.values():
-                own = [row for row in going if self._tracks[streams[row]].sam is network]
+                own = [row for row, track in enumerate(tracks) if track.follower is network and track.memories]
                 for part in (own[start : start + batch] for start in range(0, len(own), batch)):
-                    memories = [self._tracks[streams[row]].memories for row in part]
-                    labels[part] = self._follow(network, images[part], memories)
+                    labels[part] = self._follow(network, images[part], [tracks[row].memories for row in part])
+        for row, (marked, memories) in prompted.items():
+            # Clicks on the arm often take in the gripper, which stays its own.
+            stays = (marked == 0) | ((marked == int(Label.ARM)) & (labels[row] == int(Label.GRIPPER)))
+            labels[row] = labels[row].where(stays, marked)
+            tracks[row].memories |= memories
+        for stream, track in zip(streams, tracks, strict=True):
+            self._tracks[stream] = track
+            track.frame += 1
         return like(frame["image"], {"labels": labels})
+
+    def _new_track(self, stream: Stream, shape: tuple[int, int]) -> _Track:
+        if self._locate:
+            self._locate.check(stream.camera, *shape)
+        return _Track(self.network(shape), self.network(shape, following=True))
+
+    def _prompted(
+        self, track: _Track, image: torch.Tensor, truth: Array, camera: str, target_text: str
+    ) -> tuple[torch.Tensor, dict[Label, Memory]] | None:
+        """The labels that this frame's prompts give, and a new memory of each; or None if it has no prompts."""
+        features = None
+        if self._locate is None and track.frame == 0:
+            labels = self._true_labels(truth)
+        elif self._locate and (prompts := self._locate.due(camera, track.frame)):
+            features = track.finder.encode(image[None])
+            labels = self._locate(track.finder, image, features, prompts, target_text)
+        else:
+            return None
+        if features is None or track.follower is not track.finder:
+            features = track.follower.encode(image[None])
+        seen = [label for label in Label if label and (labels == label).any()]
+        memories = track.follower.start(features, torch.stack([labels == label for label in seen]))
+        return labels, dict(zip(seen, memories, strict=True))
 
     def _true_labels(self, labels: Array) -> torch.Tensor:
         truth = as_tensor(labels, self._device)

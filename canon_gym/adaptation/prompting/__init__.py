@@ -1,0 +1,1 @@
+"""`canon-gym prompt`: a `session` with SAM 2 on recorded frames, and the `server` of its page."""

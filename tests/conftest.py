@@ -8,9 +8,11 @@ from hypothesis import settings
 
 from canon_gym.envs.maniskill import vulkan
 from canon_gym.envs.tasks import BUILT_IN, TASKS
+from canon_gym.evaluation.rollout import Rollouts
 from canon_gym.ood_variants import OWN_FACTORS
 from canon_gym.views import VIEWS
 from canon_gym.views.own import own_views
+from tests.shared_workers import SharedWorkers, end_shared, may_share
 from tests.support import ROOT
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -28,6 +30,27 @@ def vulkan_before_opengl():
 def ctrl_c_as_in_a_terminal():
     """A shell starts a background job with SIGINT ignored."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_workers():
+    start = Rollouts.__init__
+
+    def sharing(self, plan, *arguments):
+        start(self, plan, *arguments)
+        if may_share(plan):
+            self.workers = SharedWorkers(self.workers)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Rollouts, "__init__", sharing)
+        yield start
+    end_shared()
+
+
+@pytest.fixture
+def own_workers(shared_workers, monkeypatch):
+    """Each evaluation starts and ends its workers, as it does for a user."""
+    monkeypatch.setattr(Rollouts, "__init__", shared_workers)
 
 
 @pytest.fixture(autouse=True)

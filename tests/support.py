@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import io
 import json
 import lzma
 import os
@@ -7,10 +8,14 @@ import secrets
 import shlex
 import subprocess
 import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
+
+from canon_gym.cli import main
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "canon_gym.cli"]
@@ -24,6 +29,22 @@ def cli(*arguments, status=0, cwd=None):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def cli_here(*arguments, status=0, cwd=None):
+    """`cli` in this process, which has loaded torch and the simulators already. It sees what Python prints, no more."""
+    out, err, words, cwd = io.StringIO(), io.StringIO(), ["canon-gym", *map(str, arguments)], Path(cwd or ".").resolve()
+    before = set(sys.modules)
+    with (
+        chdir(cwd), mock.patch.multiple(sys, argv=words, path=list(sys.path)), redirect_stdout(out),
+        redirect_stderr(err), pytest.raises(SystemExit) as stop,
+    ):  # fmt: skip
+        main()
+    for name in sys.modules.keys() - before:
+        if (cwd / f"{name}.py").exists():
+            del sys.modules[name]
+    assert (stop.value.code or 0) == status, out.getvalue() + err.getvalue()
+    return subprocess.CompletedProcess(words, status, out.getvalue(), err.getvalue())
 
 
 def lines_of(folder):

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from canon_gym.envs.tasks import TASKS
-from tests.support import ROOT, cli
+from tests.support import ROOT, cli, cli_here
 
 
 def test_list_names_every_id():
@@ -36,7 +36,7 @@ def test_preview_draws_variants_by_views(tmp_path):
     assert cli("preview", "CanonLift", "--out", tmp_path / "sheet.png").stderr == ""
     width, height = Image.open(tmp_path / "sheet.png").size
     assert (width // (2 * 84), height // 84) == (7, 4)
-    assert "exists" in cli("preview", "--out", tmp_path / "sheet.png", status=2).stderr
+    assert "exists" in cli_here("preview", "--out", tmp_path / "sheet.png", status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -56,10 +56,10 @@ def test_a_mistake_gets_one_line(words, message, tmp_path):
 
 @pytest.mark.once
 def test_train_then_eval_needs_no_flags(tmp_path):
-    cli("collect", "CanonLift-ID", "--episodes", 1, "--camera", "frontview", "--out", "d.hdf5", cwd=tmp_path)
-    cli("train", "policy", "d.hdf5", "--view", "arro", "--masks", "sim", "--steps", 2, "--out", "p", cwd=tmp_path)
+    cli_here("collect", "CanonLift-ID", "--episodes", 1, "--camera", "frontview", "--out", "d.hdf5", cwd=tmp_path)
+    cli_here("train", "policy", "d.hdf5", "--view", "arro", "--masks", "sim", "--steps", 2, "--out", "p", cwd=tmp_path)
     words = "eval CanonLift-OOD1 --policy p --episodes 1 --max-steps 9"
-    assert re.search(r"p \(oracle\).*\narro, sim masks", cli(*words.split(), cwd=tmp_path).stdout)
+    assert re.search(r"p \(oracle\).*\narro, sim masks", cli_here(*words.split(), cwd=tmp_path).stdout)
 
 
 def demo_holds(command, folder, *flags, **options):
@@ -84,6 +84,13 @@ def build_wheel(folder):
 def test_the_demo_runs_from_a_wheel(tmp_path):
     """The wheel alone supplies the package: -S keeps the editable install out, and this environment lends the rest."""
     shutil.unpack_archive(build_wheel(tmp_path), tmp_path / "site", "zip")
+    # Numba takes its cache only for the very same source. The clean environments below compile for themselves.
+    for compiled in ROOT.glob("canon_gym/**/__pycache__/*.nb[ic]"):
+        if (folder := tmp_path / "site" / compiled.parent.relative_to(ROOT)).parent.is_dir():
+            folder.mkdir(exist_ok=True)
+            shutil.copy(compiled, folder)
+    photographs = "canon_gym/ood_variants/photographs"
+    assert len(list((tmp_path / "site" / photographs).rglob("*"))) == len(list((ROOT / photographs).rglob("*")))
     path = os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])
     command = [sys.executable, "-S", "-m", "canon_gym.cli"]
     assert demo_holds(command, tmp_path, "--episodes", "1", env=os.environ | {"PYTHONPATH": path})

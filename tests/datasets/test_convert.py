@@ -19,7 +19,7 @@ from canon_gym.envs.task_env import TaskEnv
 from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
 from canon_gym.ood_variants import Clutter
-from tests.support import ROBOMIMIC_KEYS, cli, lines_of, recorded_by_1_4, same, stock_lift
+from tests.support import ROBOMIMIC_KEYS, cli_here, lines_of, recorded_by_1_4, same, stock_lift
 
 SMALL = {"image_size": 16, "cameras": ["agentview"]}
 
@@ -264,7 +264,9 @@ def test_absolute_actions_of_1_4_are_learned_and_played_as_absolute(tmp_path):
     from canon_gym.learning.loop import TrainingConfig
     from canon_gym.policies.train import train_policy
 
-    shown = cli("convert", recorded_by_1_4("absolute", tmp_path), "--image-size", 16, "--out", tmp_path / "new.hdf5")
+    shown = cli_here(
+        "convert", recorded_by_1_4("absolute", tmp_path), "--image-size", 16, "--out", tmp_path / "new.hdf5"
+    )
     assert '"input_type": "absolute"' in shown.stdout
     train_policy(tmp_path / "new.hdf5", tmp_path / "p", blind=True, budget=TrainingConfig(400, 64, 2e-3), device="cpu")
     canon_gym.evaluate("CanonLift-ID", tmp_path / "p", episodes=8, max_steps=50, videos=0, out=tmp_path / "run")

@@ -4,7 +4,6 @@ import csv
 import json
 import subprocess
 
-import psutil
 import pytest
 
 from canon_gym import evaluate
@@ -21,18 +20,13 @@ from canon_gym.evaluation.workers import Workers
 from canon_gym.ood_variants import Recolor
 from tests.evaluation.test_many_tasks import tasks_of
 from tests.evaluation.test_report import AWKWARD, run_of
+from tests.shared_workers import unshared_worker_pids
 from tests.support import DEVELOPMENT_SEED, lines_of
 
 pytestmark = pytest.mark.once
 
 VARIANTS = ("ID", "OOD1", "OOD2", "OOD3")
-SMALL = {"seed": DEVELOPMENT_SEED, "num_envs": 1, "videos": 0, "keep_workers": True}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def no_workers_afterwards():
-    yield
-    Workers.end_parked()
+SMALL = {"seed": DEVELOPMENT_SEED, "num_envs": 1, "videos": 0}
 
 
 def alike(marks, **others):
@@ -185,23 +179,21 @@ def test_an_attribution_runs_each_factor_alone_and_left_out():
     assert "robot" not in words["X without robot-colour"] and words["X without robot-colour"].count("RGB") == 2
 
 
-def test_a_factory_serves_a_curve_and_workers_are_kept_between_calls(tmp_path):
-    def workers():
-        return {child.pid for child in psutil.Process().children() if "evaluation.worker" in " ".join(child.cmdline())}
-
-    options, policy = SMALL | {"episodes": 1, "max_steps": 1, "view": "rgb"}, {"mine": f"{__name__}:idle?step={{step}}"}
-    results, kept = evaluate("CanonLift", policy, steps=[200, 30], **options), workers()
+def test_a_factory_serves_a_curve_and_workers_are_kept_between_calls(own_workers, tmp_path):
+    options = SMALL | {"episodes": 1, "max_steps": 1, "view": "rgb", "keep_workers": True}
+    policy = {"mine": f"{__name__}:idle?step={{step}}"}
+    results, kept = evaluate("CanonLift", policy, steps=[200, 30], **options), unshared_worker_pids()
     assert [row[:2] for row in results.tables("curves")[0].rows] == [["mine", "30"], ["mine", "200"]]
     assert [c["policy"] for c in results.summary["primary"]] == ["mine@200"]
     assert results.summary["tasks"]["CanonLift"]["policies"]["mine@30"]["setup"]["arguments"] == {"step": 30}
     results.write(tmp_path)
     assert (tmp_path / "plots" / "curves.pdf").exists()
     assert evaluate("CanonLift", policy, steps=[200, 30], **options).episodes == results.episodes
-    assert workers() == kept != set()
+    assert unshared_worker_pids() == kept != set()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("A_SETTING_OF_THE_SIMULATOR", "1")
         Workers(1, 1, 60).adopt([])
-    assert not workers()
+    assert not unshared_worker_pids()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import time
 from contextlib import closing
 
 import numpy as np
-import psutil
 import pytest
 
 from canon_gym import evaluate
@@ -19,6 +18,7 @@ from canon_gym.perception.prompts import NothingFound
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.policy import Policy, StepContext
 from tests import sample_policies
+from tests.shared_workers import unshared_worker_pids
 from tests.support import DEVELOPMENT_SEED, lines_of
 from tests.wrappers.test_wrappers import Tracker
 
@@ -53,7 +53,6 @@ def test_it_agrees_with_a_plain_loop_at_any_num_envs(make):
         results = evaluate("CanonLift-OOD2", "bundled:fmp-l0", episodes=5, seed=DEVELOPMENT_SEED, num_envs=num_envs)
         assert [(e["seed"], e["init_hash"], e["success"], e["steps"]) for e in results.episodes] == by_hand
         assert all(e["stage"] == "done" and min(e["iou_robot"], e["iou_target"]) > 0.9 for e in results.episodes)
-    assert not [child for child in psutil.Process().children() if "evaluation.worker" in " ".join(child.cmdline())]
 
 
 @pytest.mark.once
@@ -115,6 +114,7 @@ def test_a_crashed_or_hung_worker_is_replaced_and_its_episode_retried(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"crash", "hang"}
     assert [e["success"] for e in results.episodes] == [True] * 6
     assert len({(e["seed"], e["init_hash"], e["steps"]) for e in results.episodes}) == 2
+    assert not unshared_worker_pids()
 
 
 @pytest.mark.once

@@ -15,7 +15,7 @@ from canon_gym.evaluation import statistics
 from canon_gym.evaluation.report import Results
 from canon_gym.evaluation.store import Run, read_whole_run
 from canon_gym.files import BUNDLED
-from tests.support import DEVELOPMENT_SEED, ROOT, cli
+from tests.support import DEVELOPMENT_SEED, ROOT, cli_here
 
 AWKWARD = "<b>=1+1"
 
@@ -211,11 +211,11 @@ def page_facts(page, tmp_path):
 def test_the_merged_page_in_a_browser(tmp_path):
     shutil.copytree(BUNDLED / "lift" / "fmp-l0", tmp_path / AWKWARD)
     common = ["eval", "CanonLift-ID", "--episodes", 1, "--seed", DEVELOPMENT_SEED]
-    cli(*common, "--policy", AWKWARD, "--out", "a", cwd=tmp_path)
+    cli_here(*common, "--policy", AWKWARD, "--out", "a", cwd=tmp_path)
     (tmp_path / "idle.py").write_text("def make():\n    return lambda observation: [[0] * 7] * 100\n")
-    cli(*common, "--policy", "idle:make", "--view", "l0", "--masks", "sim", "--out", "b", cwd=tmp_path)
-    assert AWKWARD in cli("report", "a", "b", "--out", "both", cwd=tmp_path).stdout
-    assert "nothing is overwritten" in cli("report", "a", "b", "--out", "a", cwd=tmp_path, status=2).stderr
+    cli_here(*common, "--policy", "idle:make", "--view", "l0", "--masks", "sim", "--out", "b", cwd=tmp_path)
+    assert AWKWARD in cli_here("report", "a", "b", "--out", "both", cwd=tmp_path).stdout
+    assert "nothing is overwritten" in cli_here("report", "a", "b", "--out", "a", cwd=tmp_path, status=2).stderr
 
     page = tmp_path / "both" / "report.html"
     assert not re.search(r'(src|href)="(?!data:)', page.read_text()), "the page is one offline file"

@@ -16,7 +16,7 @@ import pytest
 from canon_gym import evaluate
 from canon_gym.errors import InputError
 from canon_gym.evaluation.store import read_run, read_whole_run
-from tests.support import COMMAND, ROOT, cli, lines_of
+from tests.support import COMMAND, ROOT, cli, cli_here, lines_of
 
 pytestmark = pytest.mark.once
 
@@ -92,7 +92,7 @@ def test_kill_ctrl_c_and_a_full_disk_lose_nothing_and_count_nothing_twice(whole,
 
     room = (out / "episodes.jsonl").stat().st_size + 2001
     full = subprocess.run(
-        [*COMMAND, *arguments(out)],
+        [*COMMAND, *arguments(out), "--num-envs", "1"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
         capture_output=True,
         text=True,
@@ -103,7 +103,7 @@ def test_kill_ctrl_c_and_a_full_disk_lose_nothing_and_count_nothing_twice(whole,
     with pytest.raises(InputError, match="of its 120 episodes"):
         read_whole_run(out)
 
-    cli(*arguments(out))
+    cli_here(*arguments(out))
     assert ordered(lines_of(out)) == ordered(lines_of(whole))
     assert (out / "summary.json").read_text() == (whole / "summary.json").read_text()
 
@@ -179,5 +179,5 @@ def test_a_bad_policy_fails_with_its_error_shown_and_can_be_fixed(tmp_path):
         "mine:short": "The policy returned shape (6,). Valid: (7,) or (steps, 7).",
     }
     (tmp_path / "fixed").touch()
-    assert cli(*words, cwd=tmp_path, status=1).stdout.count("2 errors") == 2
+    assert cli_here(*words, cwd=tmp_path, status=1).stdout.count("2 errors") == 2
     assert sorted(record["error"] is None for record in lines_of(tmp_path / "run")) == [False] * 4 + [True] * 2

@@ -38,7 +38,7 @@ def warm_workers():
 
 
 @pytest.fixture(autouse=True)
-def quick(warm_workers, monkeypatch):
+def quick(own_workers, warm_workers, monkeypatch):
     """A worker's start and the report's images would be nearly all of these tests' time."""
     monkeypatch.setattr("canon_gym.evaluation.rollout.Workers", lambda *_: warm_workers)
     monkeypatch.setattr("canon_gym.evaluation.rollout.Rollouts.close", lambda _: None)

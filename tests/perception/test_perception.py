@@ -22,7 +22,7 @@ from canon_gym.perception.losses import mask_loss, silog
 from canon_gym.perception.network import UNet, labels_from, masks_of
 from canon_gym.perception.scores import iou, overlaps
 from canon_gym.perception.train import train_segmenter
-from tests.support import DEVELOPMENT_SEED, cli, expert_episode
+from tests.support import DEVELOPMENT_SEED, cli_here, expert_episode
 
 LIFT = TASKS["CanonLift"]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
@@ -176,7 +176,9 @@ def test_a_trained_segmenter_learns_and_knows_its_camera(tmp_path, make, device)
 
 
 def test_score_reports_masks_depth_and_time(tmp_path):
-    done = cli("score", "CanonLift-ID", "--episodes", 1, "--seed", DEVELOPMENT_SEED, "--out", tmp_path / "scores.json")
+    done = cli_here(
+        "score", "CanonLift-ID", "--episodes", 1, "--seed", DEVELOPMENT_SEED, "--out", tmp_path / "scores.json"
+    )
     found = json.loads((tmp_path / "scores.json").read_text())
     pooled, scene, wrist = found["rows"]
     assert (found["format"], found["masks"], found["oracle"]) == (1, "learned", False)

@@ -32,7 +32,7 @@ from canon_gym.policies.policy import StepContext
 from canon_gym.policies.train import train_policy
 from canon_gym.seeding import EVALUATION_SEEDS
 from tests.policy_support import examples_of, predicted, unexplained
-from tests.support import ROOT, cli, same, stock_lift
+from tests.support import ROOT, cli_here, same, stock_lift
 
 TINY = TrainingConfig(3, 4, 1e-3)
 
@@ -40,7 +40,7 @@ TINY = TrainingConfig(3, 4, 1e-3)
 @pytest.fixture(scope="module")
 def demos(tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "demos.hdf5"
-    cli("collect", "CanonLift-ID", "--episodes", 11, "--image-size", 32, "--out", path)
+    cli_here("collect", "CanonLift-ID", "--episodes", 11, "--image-size", 32, "--out", path)
     return path
 
 

@@ -16,7 +16,7 @@ from canon_gym.reproduction import artifacts
 from canon_gym.reproduction.catalogue import AUGMENTED, L0, TABLES
 from canon_gym.reproduction.display import as_table
 from canon_gym.reproduction.run import reproduce
-from tests.support import cli
+from tests.support import cli_here
 
 NEEDS = {"II": "mani_skill", "VII-narrow": "lerobot", "mt10": "metaworld"}
 ON_GATED_WEIGHTS = {"VI", "VII"}
@@ -24,7 +24,7 @@ ON_GATED_WEIGHTS = {"VI", "VII"}
 
 @pytest.mark.once
 def test_the_command_makes_table_i_and_then_resumes(tmp_path, monkeypatch):
-    shown = cli("reproduce", "I", "--quick", "--out", tmp_path).stdout
+    shown = cli_here("reproduce", "I", "--quick", "--out", tmp_path).stdout
     assert "98.7, 8.0, 46.0, 1.3" in shown
     assert "true masks (oracle)" in shown
     first = json.loads((tmp_path / "tables/I/table.json").read_text())

@@ -132,7 +132,9 @@ class _Walk:
     def _function(self, function: Any) -> Iterator[str]:
         yield _source(function.__code__)
         codes = list(_nested(function.__code__))
-        used = {step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+        steps = [step for code in codes for step in dis.get_instructions(code)]
+        used = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+        used -= {step.argval for step in steps if step.opname == "STORE_GLOBAL"}  # State, such as a loaded model.
         # pytest's rewritten asserts use names that are no identifiers.
         names = [name for name in used & function.__globals__.keys() if name.isidentifier() and name[:2] != "__"]
         for name in sorted(used - function.__globals__.keys() - vars(builtins).keys()) if self._values else ():

@@ -94,6 +94,12 @@ def test_a_hash_follows_the_code_and_nothing_else(load):
     assert len(others - {plain}) == len(edits) + 1
 
 
+def test_a_global_that_a_function_assigns_is_not_hashed(load):
+    mine = load("MODEL = None\ndef f(x):\n    global MODEL\n    MODEL = MODEL or abs\n    return MODEL(x)")
+    before = code_sha256(mine.f)
+    assert mine.f(-1) == 1 and code_sha256(mine.f) == before
+
+
 def test_a_hash_covers_closures_weights_and_code_without_source():
     def scaled(gain):
         return lambda x: gain * x

@@ -13,6 +13,7 @@ _LAZY = {
     "canonicalize": "canon_gym.datasets.canonicalize",
     "score_perception": "canon_gym.evaluation.perception",
     "evaluate": "canon_gym.evaluation.run",
+    "fit": "canon_gym.adaptation.fit",
     "register": "canon_gym.envs.register",
     "register_shift": "canon_gym.ood_variants.factors",
     "register_view": "canon_gym.views.own",

@@ -19,6 +19,7 @@ Frame: TypeAlias = dict[str, Array]
 "image"   (..., H, W, 3) uint8
 "labels"  (..., H, W) uint8, a `Label` per pixel centre
 "depth"   (..., H, W) float32, along the optical axis: in metres from a simulator, and up to a scale from a model
+"restored"  (..., H, W, 3) uint8: the image as a model thinks it would be in the ID appearance
 "parts"   (..., H, W) uint8: the labels, with the tabletop told apart as `TABLE`
 "intrinsics"  (..., 3, 3) float32, in OpenCV's convention: pixel centres are at whole numbers
 "extrinsics"  (..., 4, 4) float32, from camera to world in metres, with OpenCV's axes: x right, y down, z forward

@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import signal
 import sys
 
@@ -51,6 +52,12 @@ def shared_workers():
 def own_workers(shared_workers, monkeypatch):
     """Each evaluation starts and ends its workers, as it does for a user."""
     monkeypatch.setattr(Rollouts, "__init__", shared_workers)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def nothing_fitted(tmp_path_factory):
+    """What the developer has fitted would take the place of the bundled weights."""
+    os.environ["CANON_GYM_FITTED"] = str(tmp_path_factory.mktemp("fitted"))
 
 
 @pytest.fixture(autouse=True)

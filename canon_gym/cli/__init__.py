@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from canon_gym import __version__
-from canon_gym.cli import data, evaluate, inspect, power, preview, prompt, reproduce, score, serve, train
+from canon_gym.cli import data, evaluate, fit, inspect, power, preview, prompt, reproduce, score, serve, train
 from canon_gym.errors import CanonError, import_user_module
 
 app = typer.Typer(
@@ -48,6 +48,7 @@ app.command()(data.convert)
 app.add_typer(data.lerobot, name="lerobot")
 app.command()(prompt.prompt)
 app.command()(data.canonicalize)
+app.command()(fit.fit)
 app.add_typer(train.train, name="train")
 app.command()(score.score)
 app.command("eval")(evaluate.evaluate)

@@ -40,7 +40,11 @@ def preview(
             sheet = factor_sheet(env, seed)
         else:
             raw = Canonicalizer("rgb", masks, depth, prompts=parse_prompts(prompts), cameras=env.cameras, task=found)
-            views = [raw.showing(view) for view in dict.fromkeys(["rgb", *VIEWS])]
+            views = [raw.showing(view) for view in dict.fromkeys(["rgb", *VIEWS]) if view != "restored"]
+            try:
+                views.insert(1, raw.showing("restored"))
+            except InputError as error:
+                print(f"The view restored is left out. {error}")
             sheet = contact_sheet(env, {variant: found.presets[variant] for variant in variants}, views, seed)
         with staged(out) as scratch:
             sheet.save(scratch, quality=88, subsampling=0)

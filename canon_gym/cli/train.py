@@ -36,7 +36,7 @@ BatchSize = Annotated[int | None, Option(help="Examples per step.")]
 train = typer.Typer(help="Train a policy, a segmenter or an adapter.", no_args_is_help=True, rich_markup_mode=None)
 
 
-def _given(**options: float | None) -> dict[str, Any]:
+def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -87,21 +87,24 @@ def policy(
 
 @train.command()
 def segmenter(
-    task: Annotated[str, Argument(help="Such as CanonLift. Only its ID scene is rendered.")],
+    task: Annotated[str, Argument(help="Such as CanonLift.")],
     out: Out,
     data: Data = None,
     cameras: Cameras = None,
     renderer: Renderer = None,
-    frames: Annotated[int | None, Option(help="Images to render and train on. [default: 2400]")] = None,
-    clutter: Annotated[float | None, Option(help="The share of them with distractors. [default: 0.25]")] = None,
-    start: Annotated[Path | None, Option(help="A segmenter's folder, to go on from its weights.")] = None,
+    frames: Annotated[int | None, Option(help="Images to render and train on. [default: 4000]")] = None,
+    clutter: Annotated[float | None, Option(help="The share of them with distractors. [default: 0.4]")] = None,
+    resolution: Annotated[int, Option(help="The height at which the network works, in pixels.")] = 84,
+    start: Annotated[
+        Path | None, Option(help="A segmenter's folder, to go on from. [default: a pretrained one]")
+    ] = None,
     steps: Steps = None,
     batch_size: BatchSize = None,
     learning_rate: Annotated[float | None, Option(help="At its peak.")] = None,
     seed: int = 0,
     device: Device = "auto",
 ) -> None:
-    """Train the compact segmenter and its depth head. The same command again resumes."""
+    """Train the compact segmenter into a folder of your choice; see also `fit`. The same command again resumes."""
     found, variants = lookup(task)
     if "ID" not in variants:
         raise InputError(f"The presets are a test set, and nothing trains on them. Use {found.name}.")
@@ -112,8 +115,9 @@ def segmenter(
     budget = _budget(BUDGET, steps=steps, batch_size=batch_size, learning_rate=learning_rate)
     with resumable(partial_folder(out)):
         loss = train_segmenter(
-            found, out, cameras=cameras or None, renderer=renderer, start=start, budget=budget, seed=seed,
-            device=device, demonstrations=demonstrations, **_given(frames=frames, clutter=clutter),
+            found, out, cameras=cameras or None, renderer=renderer, budget=budget, seed=seed,
+            device=device, demonstrations=demonstrations, resolution=resolution,
+            **_given(frames=frames, clutter=clutter, start=start),
         )  # fmt: skip
     print(f"Wrote {out}, for masks= and depth=. Final loss: {loss:.3f}.")
 

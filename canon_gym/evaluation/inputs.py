@@ -28,6 +28,8 @@ def configs_for(task: Task, policies: Mapping[str, Policy], asked: Mapping[str, 
             EnvConfig.from_keywords(own)
         if "masks" in own and "masks" in asked and own["masks"] != asked["masks"]:
             own.pop("prompts", None)  # They are for its own masks.
+        if (own.get("view"), asked.get("view")) == ("rgb", "restored"):
+            own["view"] = "restored"  # Restored images stand in for raw ones.
         # A checkpoint that was trained here records every keyword that is not the default.
         inputs[name] = own, {**(overrides if policy.about.get("training") else asked), **own, **overrides}
         if not policy.blind:

@@ -14,8 +14,9 @@ from torch import nn
 from canon_gym.errors import InputError
 from canon_gym.files import StrPath, as_path, reserved, staged
 
-FORMAT = 3
-"""Since 2, a policy records the range of its actions, and any controller; since 3, a compact one its stride."""
+FORMAT = 4
+"""Since 2, a policy records the range of its actions, and any controller; since 3, a compact one its stride; since 4, a
+segmenter may have a restorer."""
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 
 Module = TypeVar("Module", bound=nn.Module)

@@ -1,4 +1,4 @@
-"""Augmentation of ID frames in image space: no recoloured scene is ever rendered for training."""
+"""Augmentation in image space, which gives each rendered frame many more appearances."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -166,14 +166,14 @@ def _corrupt(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return images
 
 
-def reframe(batch: Frame) -> Frame:
-    """Zoom and slide some of these tensors' images, with their "labels" and "depth". "image" is (N, 3, H, W) float.
+def reframe(batch: Frame, share: float = _REFRAMED) -> Frame:
+    """Zoom and slide a `share` of these tensors' images, (N, 3, H, W) float, with their maps, (N, H, W).
 
     Without this, a segmenter among distractors learns to tell the target by its size and place.
     """
     images = batch["image"]
     chosen, zoom, *slide = (2 * torch.rand(4, len(images), 1, 1) - 1).to(images.device)
-    chosen = chosen < 2 * _REFRAMED - 1
+    chosen = chosen < 2 * share - 1
     height, width = (torch.arange(1 - size, size, 2, device=images.device) / size for size in images.shape[2:])
     places = width * _ZOOM**zoom + _SLIDE * slide[0], height[:, None] * _ZOOM**zoom + _SLIDE * slide[1]
     grid = torch.stack(torch.broadcast_tensors(*places), dim=-1)
@@ -182,5 +182,9 @@ def reframe(batch: Frame) -> Frame:
         new = F.grid_sample(maps.float(), grid, mode, "border", align_corners=False).to(maps.dtype)
         return maps.where(~chosen[..., None], new)
 
-    flat = {key: moved(maps[:, None], "nearest")[:, 0] for key, maps in batch.items() if key != "image"}
-    return {"image": moved(images, "bilinear").contiguous(memory_format=torch.channels_last), **flat}
+    return {
+        key: moved(maps, "bilinear").contiguous(memory_format=torch.channels_last)
+        if maps.ndim == 4
+        else moved(maps[:, None], "nearest")[:, 0]
+        for key, maps in batch.items()
+    }

@@ -35,7 +35,7 @@ def channels_read(
     check_choice("depth", depth)
     inputs = (*chosen.reads, *channels)
     predicted = [channel for channel, choice in (("labels", masks), ("depth", depth)) if choice != ORACLE]
-    reads = ["image" if channel in predicted else channel for channel in inputs]
+    reads = ["image" if channel in (*predicted, "restored") else channel for channel in inputs]
     return tuple(dict.fromkeys(reads + (["labels"] if "labels" in inputs and prompts == ORACLE else [])))
 
 
@@ -94,10 +94,14 @@ class Canonicalizer:
 
         self._sources: dict[str, Source] = {}
         context = {"task": task, "cameras": self.cameras, "device": self._device}
-        for channel, choice, hints in (("labels", masks, prompts), ("depth", depth, None)):
+        for channel, choice in (("labels", masks), ("depth", depth), ("restored", "learned")):
             if channel in self.inputs and choice != ORACLE:
                 # A checkpoint with both heads is opened, and run, once.
-                shared = self._opened.get("labels" if choice == masks and not callable(choice) else channel)
+                both = channel == "depth" and choice == masks and not callable(choice)
+                shared, hints = (
+                    self._opened.get("labels" if both else channel),
+                    prompts if channel == "labels" else None,
+                )
                 source = shared or open_source(channel, choice, prompts=hints, **context)
                 self._sources[channel] = self._opened[channel] = source
                 if channel not in source.channels:
@@ -220,7 +224,7 @@ class Canonicalizer:
         for source in dict.fromkeys(self._sources.values()):
             channels = [channel for channel, owner in self._sources.items() if owner is source]
             predicted = source.predict(flat, channels, Rows(streams, starts, texts))
-            seen |= {key: values.reshape(shape[:-1]) for key, values in predicted.items()}
+            seen |= {key: values.reshape(*shape[:2], *values.shape[1:]) for key, values in predicted.items()}
         return seen
 
     def _texts(self, given: Sequence[str | None] | None, count: int) -> list[str]:
@@ -258,6 +262,8 @@ class Canonicalizer:
                 record[f"{key}_resolution"] = sides[0] if len(sides) == 1 else sides
             if source and source.prompts is not None:
                 record["prompts"] = json.loads(json.dumps(source.prompts, default=lambda array: array.tolist()))
+        if restorer := self._sources.get("restored"):
+            record["restorer_sha256"] = restorer.sha256
         if self.channels:
             record["channels"] = list(self.channels)
         if "depth" in self.channels:

@@ -19,11 +19,14 @@ def rearrange(scene: Furnishable, share: float, rng: np.random.Generator) -> Non
 
     They crowd the target and one another more than a `Clutter` shift lets them.
     """
-    table, hue = scene.tabletop(), colorsys.rgb_to_hsv(*scene.likeness()[0])[0]
+    hue = colorsys.rgb_to_hsv(*scene.likeness()[0])[0]
+    scene.stock, scene.props = [procedural(index, hue) for index in range(_STOCK)], []
+    if rng.random() >= share:
+        return
+    table = scene.tabletop()
     target, props = table.target[:, :3].mean(axis=0), []
-    scene.stock = [procedural(index, hue) for index in range(_STOCK)]
     busy = np.concatenate([table.robot, table.target])
-    for _ in range(rng.integers(4, _MOST + 1) if rng.random() < share else 0):
+    for _ in range(rng.integers(4, _MOST + 1)):
         prop = scene.stock[rng.integers(_STOCK)]
         near = rng.random() < 0.55
         x, y = rng.normal(target[:2], 0.13) if near else rng.uniform(*table.corners)

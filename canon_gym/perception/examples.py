@@ -1,4 +1,4 @@
-"""The segmenter's training frames: the ID scene among distractors, under expert, noisy and random actions."""
+"""Perception's training frames: a scene in random appearances, under expert, noisy and random actions."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -13,16 +13,21 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.task_env import TaskEnv
 from canon_gym.frames import Frame, Label
 from canon_gym.ood_variants import Distractors
+from canon_gym.ood_variants.appearance import Appearance
 from canon_gym.ood_variants.props import Furnishable
 from canon_gym.perception.augment import regions
 from canon_gym.perception.distractors import rearrange
+from canon_gym.perception.randomize import random_appearance, restored_appearance
 from canon_gym.progress import track
 from canon_gym.seeding import Stream, stream, training_seed
 
+GATHERED = ("image", "labels", "depth", "coverage", "restored")
 _PER_EPISODE, _PER_RANDOM_EPISODE = 24, 4
 """Frames of each camera."""
 _WANDERING = 0.4
 """The share of the episodes that leave the expert's or the demonstration's path for random actions."""
+_UNSHIFTED = 0.25
+"""The share of the frames that keep the ID appearance."""
 _FINE = 4
 """Colour samples lie on a grid this many times finer than the pixels."""
 
@@ -39,9 +44,10 @@ def gather(
     roles: Sequence[Label] = (),
     stored: Sequence[StoredEpisode] = (),
 ) -> Frame:
-    """At least `frames` images: "image", "labels", "depth", and "coverage" (regions, H, W) of 255.
+    """At least `frames` images: "image", "labels", "depth", "coverage" (regions, H, W) of 255, and "restored".
 
-    The share `clutter` of them has distractors, if the simulator can show any. The coverage has the regions of `roles`,
+    "restored" is the image of the same state and camera in the ID appearance, without distractors.
+    The share `clutter` has distractors, if the simulator can show any. The coverage has the regions of `roles`,
     by default the task's. The scene follows the `stored` episodes, or else the expert, or else random actions.
     """
     if Distractors.name in task.unsupported:
@@ -60,16 +66,23 @@ def gather(
         motion: Callable = partial(_replayed, stored[order[index % len(stored)]]) if stored else _rolled_out
         found = []
         for step in motion(env, scene_seed, each):
-            if clutter and isinstance(env.simulator.scene, Furnishable):
-                rearrange(env.simulator.scene, clutter, stream(scene_seed, Stream.SHIFT, step))
-            found.append(_frame(env, roles or task.roles))
+            rng, scene = stream(scene_seed, Stream.SHIFT, step), env.simulator.scene
+            shifted = Appearance() if rng.random() < _UNSHIFTED else random_appearance(rng, task.unsupported)
+            scene.appearance = restored_appearance(shifted)
+            if isinstance(scene, Furnishable):
+                scene.props = []
+            restored = env.capture(["image"])["image"]
+            scene.appearance = shifted
+            if clutter and isinstance(scene, Furnishable):
+                rearrange(scene, clutter, rng)
+            found.append(_frame(env, roles or task.roles) | {"restored": restored})
         return {channel: np.concatenate([frame[channel] for frame in found]) for channel in found[0]}
 
     batch = each * len(cameras)
     episodes = -(-frames // batch)
     data: Frame = {}
     with closing(map_episodes(task, make, episode, range(episodes))) as results:
-        for index in track(range(episodes), "Rendering ID frames"):
+        for index in track(range(episodes), f"Rendering {task.name}"):
             for channel, values in next(results).items():
                 if channel not in data:
                     data[channel] = np.empty((episodes * batch, *values.shape[1:]), values.dtype)

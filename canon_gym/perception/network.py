@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -10,8 +10,10 @@ from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from canon_gym.frames import TARGET_ALONE, Label, is_robot
+from canon_gym.perception.pixels import interpolated
 
 WIDTHS = (24, 40, 64)
+_RESTORER_WIDTH = 32
 _ABSENT = -4.0
 """The logit of a role that has yet to be learned."""
 
@@ -32,10 +34,47 @@ class _Layer(nn.Module):
         return (x if self.norm is None else self.norm(x)).relu_()
 
 
-class UNet(nn.Module):
-    """(N, 3, H, W) from 0 to 1, to (N, 3 + roles, H, W): the logits of robot, gripper and `roles`; log depth."""
+class Features(NamedTuple):
+    fine: torch.Tensor
+    """At half the image's size."""
+    coarse: torch.Tensor
 
-    def __init__(self, widths: Sequence[int] = WIDTHS, roles: Sequence[Label] = TARGET_ALONE) -> None:
+
+class Restorer(nn.Module):
+    """The head that maps an image to the ID appearance: restored = keep * gain * image + (1 - keep) * paint.
+
+    `keep` and `paint` are maps at the network's size, and `gain` undoes the light's colour and strength. So what needs
+    no change keeps the detail of an image of any size.
+    """
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        fine, _, coarse = widths
+        self.context = nn.Linear(coarse, fine + 3)
+        self.place = nn.Conv2d(coarse, fine, 1)
+        self.hidden = _Layer(fine, _RESTORER_WIDTH)
+        self.head = nn.Conv2d(_RESTORER_WIDTH, 4 * 2 * 2, 1)
+        for parameter in (*self.context.parameters(), *self.place.parameters()):
+            nn.init.zeros_(parameter)
+
+    def forward(self, features: Features, images: torch.Tensor) -> torch.Tensor:
+        """`images` are those of the features at any size, (N, 3, H, W) from 0 to 1."""
+        context = self.context(features.coarse.mean((2, 3)))[..., None, None]
+        wide = F.interpolate(self.place(features.coarse) + context[:, 3:], features.fine.shape[2:])
+        maps = F.pixel_shuffle(self.head(self.hidden(features.fine + wide)), 2).float()
+        maps = interpolated(maps, images.shape[2:])
+        return torch.lerp(maps[:, 1:] + 0.5, images * (0.1 * context[:, :3].float()).exp(), maps[:, :1].sigmoid())
+
+
+class UNet(nn.Module):
+    """(N, 3, H, W) from 0 to 1, to (N, 3 + roles, H, W): the logits of robot, gripper and `roles`; log depth.
+
+    If it `restores`, its `restorer` reads the same `features`.
+    """
+
+    def __init__(
+        self, widths: Sequence[int] = WIDTHS, roles: Sequence[Label] = TARGET_ALONE, restores: bool = False
+    ) -> None:
         super().__init__()
         self.roles = tuple(roles)
         fine, middle, coarse = widths
@@ -49,14 +88,21 @@ class UNet(nn.Module):
         self.narrow = nn.ModuleList([nn.Conv2d(coarse, middle, 1), nn.Conv2d(middle, fine, 1)])
         self.up = nn.ModuleList([_Layer(middle, middle), _Layer(fine, fine)])
         self.head = nn.Conv2d(fine, (3 + len(roles)) * 2 * 2, 3, padding=1)
+        self.restorer = Restorer(widths) if restores else None
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.segment(self.features(images))
+
+    def segment(self, features: Features) -> torch.Tensor:
+        return F.pixel_shuffle(self.head(features.fine), 2)
+
+    def features(self, images: torch.Tensor) -> Features:
         x, skips = images * 2 - 1, []
         for layers in self.down:
             skips.append(x := layers(x))
         for narrow, up, skip in zip(self.narrow, self.up, skips[-2::-1], strict=True):
             x = up(skip + F.interpolate(narrow(x), skip.shape[2:]))
-        return F.pixel_shuffle(self.head(x), 2)
+        return Features(x, skips[-1])
 
     @torch.no_grad()
     def set_roles(self, roles: Sequence[Label]) -> None:
@@ -93,7 +139,9 @@ class UNet(nn.Module):
             with ExitStack() as hooks:
                 for convolution in norms:
                     hooks.enter_context(convolution.register_forward_hook(match))
-                self(sample)
+                features = self.features(sample)
+                if self.restorer:
+                    self.restorer(features, sample)
         for layer in self._layers():
             layer.norm = norms[layer.convolution]
 

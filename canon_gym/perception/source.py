@@ -39,8 +39,12 @@ class TaskContext(NamedTuple):
     instruction: str
     texts: Mapping[str, str | list[str]]
     """The default prompt of each role, by its name."""
-    segmenter: Path | None
-    """The folder of the bundled one."""
+    spec: str
+    """A digest of what decides its images and labels."""
+    fitted: Path
+    """Where `canon-gym fit` puts its checkpoint."""
+    bundled: Path
+    """The folder in which the package would have its checkpoints."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class ModelConfig:
     """The (height, width) at which SAM 2 follows what it found at `resolution`."""
     checkpoint: Path | None = None
     """A folder that `canon-gym train` wrote."""
+    channel: str = "labels"
+    """The first that it is opened for."""
 
 
 class Source:

@@ -33,7 +33,7 @@ class _Kind(NamedTuple):
 
 
 _NAMED = {
-    "learned": _Kind("learned:LearnedPerception", ("labels", "depth"), "segmenter", pretrained=False),
+    "learned": _Kind("learned:LearnedPerception", ("labels", "depth", "restored"), "segmenter", pretrained=False),
     "sam3": _Kind("sam3:Sam3", ("labels",), "sam3-adapter", prompted=True),
     "sam2": _Kind("tracking.tracker:Tracker", ("labels",), resizes=True, prompted=True),
     "da3": _Kind("da3:DepthAnything3", ("depth",), "da3-adapter", resizes=True),
@@ -88,4 +88,6 @@ def open_source(channel: str, choice: Any, **context: Any) -> Source:
     if not isinstance(choice, str | os.PathLike):
         return UserModel(channel, choice, context["task"].roles if context.get("task") else ROLES)
     kind, wanted = _resolve(channel, choice)
-    return pkgutil.resolve_name(f"canon_gym.perception.{kind.source}")(ModelConfig(**wanted, **context))
+    return pkgutil.resolve_name(f"canon_gym.perception.{kind.source}")(
+        ModelConfig(channel=channel, **wanted, **context)
+    )

@@ -4,6 +4,7 @@ from canon_gym.envs.task import Task
 from canon_gym.envs.tasks import TASKS, lookup
 from canon_gym.files import BUNDLED
 from canon_gym.perception.source import TaskContext
+from canon_gym.perception.weights import fitted_folder, spec_digest
 
 
 def context_of(task: Task | str) -> TaskContext:
@@ -12,11 +13,10 @@ def context_of(task: Task | str) -> TaskContext:
     for role, objects, text in (("goal", task.goal, task.goal_text), ("other", task.others, task.others_text)):
         if objects:  # A detector finds one thing for each text.
             texts[role] = list(objects) if len(objects) > 1 and text == " and ".join(objects) else text
-    segmenter = BUNDLED / task.segmenter_home / "segmenter"
     ids = [
         each.env_id(variant) for each in (task, *TASKS.values()) if each.scene == task.scene for variant in each.presets
     ]
     return TaskContext(
         task.name, task.scene, frozenset(ids), task.cameras, task.roles, task.instruction, texts,
-        segmenter if segmenter.exists() else None,
+        spec_digest(task), fitted_folder(task.scene), BUNDLED / task.segmenter_home,
     )  # fmt: skip

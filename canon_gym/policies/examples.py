@@ -100,10 +100,10 @@ class Demonstrations:
             raise InputError(f"{data} has NaN or inf in obs/state or {target}. Leave those demonstrations out.")
         with dataset.path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-        self.record = {
+        self.record: dict[str, Any] = {
             **{key: about.get(key) for key in ("env_id", "shifts", "versions")},
             **{key: perception.get(key) for key in ("masks_sha256", "depth_sha256")},
-            **{key: perception[key] for key in ("view_sha256",) if key in perception},
+            **{key: perception[key] for key in ("view_sha256", "restorer_sha256") if key in perception},
             **(self.augmentation.record if self.augmentation else {}),
             **roles_record(self.task.roles),
             "data_sha256": digest,

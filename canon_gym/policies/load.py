@@ -58,7 +58,7 @@ def load_policy(spec: Any, task: Task | str | None = None, device: str = "cpu", 
         policy = pkgutil.resolve_name(_CLIENTS[protocol.project])(name, protocol, timeout, options)
         return _declaring(policy, name, options)
     if is_checkpoint(spec):
-        replacing = {key: options.pop(key) for key in REPLACING if key in options}
+        replacing = {key: options.pop(key) for key in (*REPLACING, "view") if key in options}
         policy = _from_weights(name, task, device, options)
         check_recorded_view(policy.inputs.get("view", ""), (policy.about["training"] or {}).get("view_sha256"), name)
         return _declaring(policy, name, replacing)
@@ -82,7 +82,12 @@ def _declaring(policy: Policy, name: str, options: Mapping[str, Any]) -> Policy:
     declared = {**policy.inputs, **declared_inputs(policy)}
     declared |= {"observed_frames": policy.observed_frames} if policy.observed_frames != 1 else {}
     for key, value in options.items():
-        if key in REPLACING:
+        restores = (key, value) == ("view", "restored")
+        if restores and (policy.blind or declared.get("view", "rgb") != "rgb"):
+            policy.close()
+            seen = "no images" if policy.blind else f"the view {declared['view']}"
+            raise InputError(f"view=restored is for a policy of raw images, and {name} sees {seen}. Leave it out.")
+        if key in REPLACING or restores:
             policy.inputs = {other: each for other, each in policy.inputs.items() if other != key}
         elif key in declared:
             policy.close()

@@ -58,7 +58,7 @@ class ArtifactCache:
     def _recipe(self, task: Task) -> Recipe:
         recipe = RECIPES.get(task.segmenter_home) or recipe_of(task)
         if self.choices.quick:
-            return replace(recipe, frames=2, segmenter=_QUICK, demonstrations=1)
+            return replace(recipe, perception={"frames": 2, "budget": _QUICK}, demonstrations=1)
         return replace(recipe, demonstrations=self.choices.demonstrations or recipe.demonstrations)
 
     def _lacks(self, path: Path) -> bool:

@@ -9,9 +9,7 @@ from canon_gym.ood_variants import BackgroundTexture, Distractors, RobotColour, 
 from canon_gym.reproduction.experiment import Experiment, MaskExperiment, Method, Segmenter
 from canon_gym.tasks.metaworld.specs import MT10_FAMILY
 
-RECIPES = {
-    MT10_FAMILY: Recipe(18_000, 0.25, TrainingConfig(8000, 32, 5e-3), 50, "lift", TrainingConfig(3000, 32, 5e-3))
-}
+RECIPES = {MT10_FAMILY: Recipe(50, TrainingConfig(3000, 32, 5e-3))}
 """For scenes that have no bundled weights, by `Task.segmenter_home`."""
 
 RGB = Method("rgb", "rgb")

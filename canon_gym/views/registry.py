@@ -32,6 +32,7 @@ VIEWS = {
     "masked": View(functions.masked, ("image", "labels")),
     "arro": View(functions.arro, ("image", "labels")),
     "s2": View(functions.s2, ("labels", "depth"), channels=2),
+    "restored": View(functions.rgb, ("restored",)),
     "target-only": View(functions.target_only, ("labels",), painted=True),
 }
 

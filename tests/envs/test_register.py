@@ -146,7 +146,7 @@ def test_the_ids_vector_envs_and_refusals(make):
     task.check([CameraPose(1)], ["frontview"])
     with pytest.raises(InputError, match="moves no camera"):
         task.check([CameraPose(1)], ["robot0_eye_in_hand"])
-    with pytest.raises(InputError, match=r'canon-gym train segmenter MyDoor.*"sim"'):
+    with pytest.raises(InputError, match=r'canon-gym fit MyDoor.*"sim"'):
         canon_gym.Canonicalizer(task="MyDoor")
     for needs_one in (lambda: canon_gym.evaluate("MyDoor", "expert"), env.unwrapped.expert_action):
         with pytest.raises(InputError, match="no scripted expert"):

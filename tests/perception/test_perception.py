@@ -83,7 +83,7 @@ def test_other_views_share_the_models_that_are_loaded(frames, monkeypatch):
 
 
 def test_an_unknown_env_is_refused():
-    with pytest.raises(InputError, match="canon-gym train segmenter"):
+    with pytest.raises(InputError, match="canon-gym fit"):
         Canonicalizer(cameras=["agentview"])
 
 
@@ -146,15 +146,17 @@ def test_distractors_are_background_and_come_in_the_share_asked_for():
     plain, busy = (gather(LIFT, ["agentview"], 32, None, 1, 0, clutter) for clutter in (0, 0.5))
     differs = (plain["image"] != busy["image"]).any(axis=(1, 2, 3))
     assert 0.2 < differs.mean() < 0.8
+    assert np.array_equal(plain["restored"], busy["restored"])
     assert np.isin(busy["labels"][busy["labels"] != plain["labels"]], [0]).all()
 
 
-def test_training_frames_are_unshifted_and_their_coverage_adds_up():
+def test_training_frames_come_with_their_id_appearance_and_their_coverage_adds_up():
     data = gather(LIFT, LIFT.cameras, 84, None, frames=1, seed=0)
     assert np.abs(data["coverage"].sum(axis=1, dtype=int) - 255).max() <= 3
-    red, green, _ = data["image"][data["coverage"][:, 2] == 255].mean(axis=0)
+    red, green, _ = data["restored"][data["coverage"][:, 2] == 255].mean(axis=0)
     assert red > 2 * green
-    assert data["image"][data["coverage"][:, 3] == 255].mean() > 200
+    assert data["restored"][data["coverage"][:, 3] == 255].mean() > 200
+    assert 0.1 < (data["image"] == data["restored"]).all(axis=(1, 2, 3)).mean() < 0.6
 
 
 @pytest.mark.parametrize("device", DEVICES)

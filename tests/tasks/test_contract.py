@@ -12,6 +12,8 @@ from canon_gym.envs.tasks import TASKS
 from canon_gym.errors import InputError
 from canon_gym.frames import TABLE, Label, is_robot
 from canon_gym.ood_variants import Recolor
+from canon_gym.perception.learned import bundled_weights
+from canon_gym.perception.task_context import context_of
 from canon_gym.policies.load import bundled_policies, load_policy
 from canon_gym.tasks.robomimic import specs as robomimic
 from canon_gym.views import VIEWS
@@ -47,6 +49,8 @@ def test_gymnasium_accepts_it(task, make):
 
 def test_every_view_fits_its_space(task, make):
     for view in VIEWS:
+        if view == "restored" and not bundled_weights(context_of(task), "restored"):
+            continue
         env = make(task.env_id("OOD2"), view=view, masks="sim", depth="sim", image_size=48)
         observation, _ = env.reset(seed=0)
         assert set(observation) == {"state", *(f"{camera}_image" for camera in task.cameras)}

@@ -15,6 +15,7 @@ def frames(draw):
     shape = (*draw(st.lists(st.integers(1, 3), max_size=2)), draw(st.integers(1, 9)), draw(st.integers(1, 9)))
     return {
         "image": rng.integers(256, size=(*shape, 3), dtype=np.uint8),
+        "restored": rng.integers(256, size=(*shape, 3), dtype=np.uint8),
         "labels": rng.integers(draw(st.integers(1, 6)), size=shape, dtype=np.uint8),
         "depth": (1 + draw(st.sampled_from([0, 0.01, 100])) * rng.random(shape)).astype(np.float32),
     }

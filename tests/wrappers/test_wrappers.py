@@ -182,7 +182,7 @@ def test_memory_is_flat_over_resets(make):
         ({"view": "rgb", "depth": 3}, "Unknown depth 3"),
         ({"cameras": ["wrist"]}, "Valid: .*agentview.*robot0_eye_in_hand"),
         ({"cameras": []}, "at least one camera"),
-        ({"cameras": ["frontview"]}, r'canon-gym train segmenter CanonLift --camera frontview.*"sim"'),
+        ({"cameras": ["frontview"]}, r'canon-gym fit CanonLift --camera frontview.*"sim"'),
         ({"renderer": "gl"}, "Valid: fast, native"),
         ({"reward": "shaped"}, "Valid: sparse, dense"),
         ({"image_size": 10**5}, "from 16 to 2048"),

@@ -29,7 +29,7 @@ def test_without_it_the_error_has_the_steps_and_the_counterpart(make):
 
 
 def test_the_bundled_segmenter_and_other_shifts_are_refused(fake_rlbench, make):
-    with pytest.raises(InputError, match=r'train segmenter CanonRLBenchOpenBox.*"sim"'):
+    with pytest.raises(InputError, match=r'canon-gym fit CanonRLBenchOpenBox.*"sim"'):
         make(ID)
     with pytest.raises(InputError, match="cannot show distractors"):
         make(ID, view="rgb", shifts=[Clutter("014_lemon")])

@@ -1,25 +1,28 @@
 """The LIBERO loops of openpi, vla-eval and LeRobot, on stock LIBERO. Each runs episode `episode` for `steps` steps."""
 
 import asyncio
+import gc
 import math
 import os
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from unittest import mock
 
 import numpy as np
 
-from tests.envs.libero.stock import WAIT, stock_task
+from canon_gym.tasks.libero import library
+from tests.envs.libero.stock import WAIT, stock_env, stock_task
 
 
 @contextmanager
-def rendering_only(env, steps):
-    """Stock renders at every reset and step, for 0.3 s. Spare it the images that no request holds.
+def stock(name, rendered, size=256):
+    """A new env for each loop, since how many random numbers a reset takes depends on the resets before it.
 
-    `steps` count from the end of the settling.
+    Stock renders at every reset and step, for 0.3 s. It is spared all but the steps `rendered`, after the settling.
     """
+    library.load()
     from robosuite.utils.binding_utils import MjSim
 
-    render, step, count = MjSim.render, env.step, -10
+    render, count = MjSim.render, -10
 
     def counted(action):
         nonlocal count
@@ -27,10 +30,13 @@ def rendering_only(env, steps):
         return step(action)
 
     def maybe(sim, **options):
-        return render(sim, **options) if count in steps else np.zeros((options["height"], options["width"], 3), "uint8")
+        shape = (options["height"], options["width"], 3)
+        return render(sim, **options) if count in rendered else np.zeros(shape, np.uint8)
 
-    with mock.patch.object(MjSim, "render", maybe), mock.patch.object(env, "step", counted):
-        yield
+    with mock.patch.object(MjSim, "render", maybe), closing(stock_env(name, size)) as env:
+        step, env.step = env.step, counted
+        yield env
+    gc.collect()
 
 
 def _seed_and_skip(env, seed, episodes):

@@ -1,7 +1,6 @@
 """On LIBERO, each protocol gives a policy the very bytes that its project's own loop would."""
 
 import zlib
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -15,8 +14,7 @@ from canon_gym.evaluation.workers import Workers
 from canon_gym.policies import libero_inputs, wire
 from canon_gym.policies.load import load_policy
 from canon_gym.policies.policy import Misconfigured, Policy, StepContext
-from tests.envs.libero.stock import stock_env
-from tests.policies.reference_loops import lerobot_loop, openpi_loop, rendering_only, vla_eval_loop
+from tests.policies.reference_loops import lerobot_loop, openpi_loop, stock, vla_eval_loop
 from tests.policies.servers import openpi_server, vla_eval_server
 
 pytestmark = [pytest.mark.libero, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -31,6 +29,7 @@ SERVERS = {
 }
 """What vla-eval's servers ask for."""
 SUITES = {"spatial": 10, "object": 10, "goal": 10, "10": 10, "90": 90}
+QUICK = ("CanonLibero/object-0", 0, "pi0")
 SWEEP = [
     pytest.param(f"CanonLibero/{suite}-{place * count // 5 + 1}", place % 2, kind, marks=pytest.mark.slow)
     for suite, count in SUITES.items()
@@ -63,21 +62,20 @@ def run(name, episode, steps, policy):
     assert results.summary["errors"] == 0
 
 
-@pytest.mark.parametrize(("name", "episode", "kind"), [("CanonLibero/object-0", 0, "pi0"), *SWEEP])
-def test_servers_get_the_bytes_of_their_projects_loops(name, episode, kind):
+@pytest.mark.parametrize(("name", "episode", "_"), [QUICK, *SWEEP])
+def test_openpi_gets_the_bytes_of_its_own_loop(name, episode, _):
     received = []
-    with (
-        closing(stock_env(name)) as env,
-        openpi_server(lambda request: {"actions": chunk_for(request, 10)}, received=received) as address,
-        vla_eval_server(lambda request, _: chunk_for(request, 2), SERVERS[kind], chunk_size=2) as server,
-    ):
-        with rendering_only(env, [0, 5]):
+    with openpi_server(lambda request: {"actions": chunk_for(request, 10)}, received=received) as address:
+        with stock(name, rendered=[0, 5]) as env:
             openpi_loop(env, name, episode, 6, address)
         run(name, episode, 6, f"{address}?protocol=openpi-libero")
-        assert len(received) == 4
-        assert [theirs == ours for theirs, ours in zip(received[:2], received[2:], strict=True)] == [True] * 2
+    assert [theirs == ours for theirs, ours in zip(received[:2], received[2:], strict=True)] == [True] * 2
 
-        with rendering_only(env, [0, 1, 2]):
+
+@pytest.mark.parametrize(("name", "episode", "kind"), [QUICK, *SWEEP])
+def test_vla_eval_gets_the_bytes_of_its_own_loop(name, episode, kind):
+    with vla_eval_server(lambda request, _: chunk_for(request, 2), SERVERS[kind], chunk_size=2) as server:
+        with stock(name, rendered=[0, 1, 2]) as env:
             vla_eval_loop(env, name, episode, 3, server.url)
         assert server.ended.acquire(timeout=10)
         run(name, episode, 3, f"{server.url}?protocol=vla-eval-libero")
@@ -102,7 +100,7 @@ def test_lerobots_policies_get_the_bytes_of_its_env(name, episode, _):
             observation = {key: rows[0] for key, rows in libero_inputs.for_lerobot(batch).items()}
             return [act(observation, contexts[0].instruction)]
 
-    with closing(stock_env(name, 360)) as env, rendering_only(env, [0, 4]):
+    with stock(name, rendered=[0, 4], size=360) as env:
         lerobot_loop(env, name, episode, 5, act)
     run(name, episode, 5, Ours(inputs=libero_inputs.inputs("lerobot", 360)))
     assert [theirs == ours for theirs, ours in zip(seen[:2], seen[2:], strict=True)] == [True] * 2

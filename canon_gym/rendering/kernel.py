@@ -4,6 +4,8 @@ from typing import Any, TypeAlias
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from canon_gym import jit
 
@@ -13,6 +15,22 @@ Vector: TypeAlias = tuple[Any, Any, Any]
 # operation per array per call. Reordering sums (fastmath) would open cracks between triangles.
 kernel = jit.cached(nogil=True, error_model="numpy", _nrt=False)
 inline = numba.njit(error_model="numpy", _nrt=False, forceinline=True)  # type: ignore[call-overload]
+
+
+def _typed_prefetch(context: Any, address: Any) -> Any:
+    """Ask the processor to load the cache line at this address, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(values[0], pointer), number(0), number(3), number(1)])
+        return context.get_dummy_value()
+
+    return numba.void(address), generate
+
+
+prefetch: Any = intrinsic(_typed_prefetch)
 
 
 @inline

@@ -80,6 +80,8 @@ class Surfaces(NamedTuple):
     """A cube texture, or -1 for black."""
     rays: np.ndarray
     """(3, 3), from (x, y, 1) to the sky's texture coordinates."""
+    flat_below: float
+    """A triangle whose sides are shorter than this many pixels is lit once, at its centre."""
 
 
 @inline
@@ -92,6 +94,13 @@ def prepared_for(geometry: Geometry, seen: Surfaces, hit: int, cache: np.ndarray
 
 
 @inline
+def row_of(geometry: Geometry, seen: Surfaces, hit: int) -> int:
+    """The hit's triangle in `Geometry.vertices`."""
+    first = geometry.starts[seen.meshes[(hit >> TRIANGLE_BITS) - 1]] * CLUSTER
+    return first + (hit & ((1 << TRIANGLE_BITS) - 1))
+
+
+@inline
 def _prepare(geometry: Geometry, seen: Surfaces, hit: int, triangle: Any) -> None:
     """The sky, too, is a triangle: its weights are the ray."""
     triangle.hit = hit
@@ -100,9 +109,7 @@ def _prepare(geometry: Geometry, seen: Surfaces, hit: int, triangle: Any) -> Non
             put(triangle.edges, k, vector(seen.rays[k]))
             put(triangle.places, k, (1.0 * (k == 0), 1.0 * (k == 1), 1.0 * (k == 2)))
         return
-    instance = (hit >> TRIANGLE_BITS) - 1
-    first = geometry.starts[seen.meshes[instance]] * CLUSTER
-    corners = geometry.vertices[first + (hit & ((1 << TRIANGLE_BITS) - 1))]
+    instance, corners = (hit >> TRIANGLE_BITS) - 1, geometry.vertices[row_of(geometry, seen, hit)]
     material = seen.materials[instance]
     for k in range(3):
         vertex = corners[k]
@@ -111,9 +118,17 @@ def _prepare(geometry: Geometry, seen: Surfaces, hit: int, triangle: Any) -> Non
         place = (np.float64(vertex[6]), np.float64(vertex[7]), 0.0) if material.wrapping == UV else point
         place = multiply(place, vector(material.texture_scale))
         put(triangle.places, k, subtract(place, (0.5, 0.5, 0.0)) if material.wrapping == PLANAR else place)
-        for term in range(1 + seen.shadows):
-            put(triangle.colours[term], k, _lit(vertex, seen, instance, term))
     a, b, c = columns(triangle.edges)
+    flat = seen.flat_below > 0 and _within(a, b, seen.flat_below) & _within(a, c, seen.flat_below)
+    for term in range(1 + seen.shadows):
+        for k in range(1 if flat else 3):
+            point, normal = vector(corners[k]), vector(corners[k], 3)
+            if flat:
+                point = scale(add(point, add(vector(corners[1]), vector(corners[2]))), 1 / 3)
+                normal = add(normal, add(vector(corners[1], 3), vector(corners[2], 3)))
+            lit = _lit(point, normal, seen, instance, term)
+            for corner in range(k, 3 if flat else k + 1):
+                put(triangle.colours[term], corner, lit)
     a, b, c = edges(a, b, c)
     put(triangle.edges, 0, a)
     put(triangle.edges, 1, b)
@@ -121,11 +136,18 @@ def _prepare(geometry: Geometry, seen: Surfaces, hit: int, triangle: Any) -> Non
 
 
 @inline
-def _lit(vertex: np.ndarray, seen: Surfaces, instance: int, term: int) -> Vector:
+def _within(a: Vector, b: Vector, pixels: float) -> bool:
+    """Whether two corners, in homogeneous pixel coordinates, are so near each other along x and along y."""
+    limit = pixels * a[2] * b[2]
+    return (abs(a[0] * b[2] - b[0] * a[2]) < limit) & (abs(a[1] * b[2] - b[1] * a[2]) < limit)
+
+
+@inline
+def _lit(point: Vector, normal: Vector, seen: Surfaces, instance: int, term: int) -> Vector:
     material, pose, size = seen.materials[instance], seen.poses[instance], vector(seen.scales[instance])
-    point, albedo = transform(pose, multiply(vector(vertex), size)), vector(material.colour)
+    point, albedo = transform(pose, multiply(point, size)), vector(material.colour)
     inverse_size = (size[1] * size[2], size[0] * size[2], size[0] * size[1])
-    normal = unit(rotate(pose, multiply(vector(vertex, 3), inverse_size)))
+    normal = unit(rotate(pose, multiply(normal, inverse_size)))
     to_eye = unit(subtract(vector(seen.eye), point))
     lit = scale(albedo, 0.0 if term else material.emission)
     for index in range(len(seen.lights)):

@@ -40,9 +40,10 @@ def reflect(shot: Shot, mirror: Mirror, buffers: Buffers) -> Effects:
         opaque = opaque[opaque != mirror.instance]
         behind.clip = tuple(normal @ camera.rays() / (camera.lens[0] * normal @ (origin - camera.position)))
 
-    found, image = Buffers.blank(buffers.samples[:4], shape, camera.far), np.zeros((*shape, 3), np.uint8)
     # Nothing passes the depth test where the mirror does not show.
-    np.copyto(found.inverse_depth, 1 / camera.near * 2, where=~needed)
+    found, image = Buffers.blank(buffers.samples[:4], shape, camera.near / 2), np.zeros((*shape, 3), np.uint8)
+    within = np.s_[..., rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    np.copyto(found.inverse_depth[within], 1 / camera.far, where=needed[within])
     behind.rasterize(opaque, False, found)
     effects = Effects(veil=behind.veil(translucent, found, hazy=False)) if len(translucent) else NO_EFFECTS
     behind.shade(found, effects, np.arange(len(seen.poses) + 1) > 0, image)

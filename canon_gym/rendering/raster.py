@@ -15,6 +15,7 @@ from canon_gym.rendering.triangles import (
     TRIANGLE_BITS,
     Clip,
     Window,
+    cull,
     outline,
     project,
     sides_of,
@@ -61,6 +62,7 @@ def rasterize(
             if unseen(geometry.bounds[cluster], view):
                 continue
             project(geometry.corners[cluster], matrix, samples, near, window, scratch)
+            cull(samples, scratch)
             for lane in range(CLUSTER):
                 if scratch[COVERED, lane] != 0 and not (surveyed and _hidden(scratch[:, lane], tiles)):
                     hit = ((instance + 1) << TRIANGLE_BITS) + (cluster - first) * CLUSTER + lane

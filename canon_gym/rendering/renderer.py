@@ -8,7 +8,7 @@ import numpy as np
 from canon_gym.rendering.mirror import mirror_of, reflect
 from canon_gym.rendering.shading import NO_EFFECTS, SAMPLES, Effects
 from canon_gym.rendering.shot import Buffers, Scratch, Shot
-from canon_gym.rendering.stage import Camera, Mirror, Stage
+from canon_gym.rendering.stage import POSE_GRID, Camera, Mirror, Stage
 from canon_gym.rendering.triangles import TRIANGLE_BITS
 
 _CENTRE = (0.5, 0.5)
@@ -51,22 +51,29 @@ class Renderer:
         self._stage: Stage | None = None
         self._rendered_from: tuple = ()
         self._backdrop: _Backdrop | None = None
+        self._poses = np.empty(0)
+        self._at_rest: tuple[tuple, _Backdrop] | None = None
+        """The backdrop with the moving instances that are at rest, after what that depends on."""
 
     def __call__(self, stage: Stage, poses: np.ndarray, camera: Camera, lights: np.ndarray) -> Render:
         """`poses` is (instances, 3, 4), and `lights` is of dtype `lighting.LIGHT`."""
+        poses = np.rint(poses / POSE_GRID) * POSE_GRID if stage.dense else poses
         shot = Shot(stage, poses, camera, lights, self._scratch)
         mirror = mirror_of(shot) if self._colour else None
         arrays = shot.seen.to_pixels.take(stage.still, axis=0), shot.seen.rays, lights
         now = (stage.still_look, camera[2:], mirror, *(array.tobytes() for array in arrays))
         if now != self._rendered_from:
             # The stage is held, since `still_look` names its arrays by their ids.
-            self._rendered_from, self._backdrop, self._stage = now, None, stage
-            buffers = self._still(shot)
+            self._rendered_from, self._backdrop, self._at_rest, self._stage = now, None, None, stage
+            backdrop, moving, buffers = None, stage.moving, self._still(shot)
         else:
             self._backdrop = self._backdrop or self._new_backdrop(shot, mirror)
-            buffers = self._backdrop.buffers.copy()
-        shot.rasterize(stage.moving, True, buffers)
-        rgb = self._image(shot, mirror, buffers) if self._colour else None
+            backdrop, moving = self._with_resting(shot, self._backdrop)
+            buffers = backdrop.buffers.copy()
+        self._poses = poses
+        # Ties in a dense stage go to the higher hit, so that it does not matter which instances were at rest.
+        shot.rasterize(moving, not stage.dense, buffers)
+        rgb = self._image(shot, mirror, buffers, backdrop, moving) if self._colour else None
         if not self._centres:
             return Render(rgb, None, None)
         solid = _nearest(shot, stage.frosted, buffers.last())
@@ -90,12 +97,31 @@ class Renderer:
             shot.shade(buffers, effects, np.ones(len(shot.seen.poses) + 1, bool), rgb)
         return _Backdrop(buffers, rgb, effects)
 
-    def _image(self, shot: Shot, mirror: Mirror | None, buffers: Buffers) -> np.ndarray:
-        stage, backdrop = shot.stage, self._backdrop
+    def _with_resting(self, shot: Shot, still: _Backdrop) -> tuple[_Backdrop, np.ndarray]:
+        """The backdrop with the instances of a dense stage that have not moved since the last frame, and the others."""
+        stage, poses = shot.stage, shot.seen.poses
+        if not stage.dense or shot.seen.shadows or poses.shape != self._poses.shape:
+            return still, stage.moving
+        unmoved = (poses == self._poses).all(axis=(1, 2))
+        unmoved[[mirror.instance for mirror in stage.mirrors]] = False
+        resting = stage.moving[unmoved[stage.moving]]
+        now = (stage, resting.tobytes(), poses[resting].tobytes())
+        if self._at_rest is None or now != self._at_rest[0]:
+            backdrop = _Backdrop(still.buffers.copy(), still.rgb.copy(), still.effects)
+            shot.rasterize(resting, False, backdrop.buffers)
+            if self._colour:
+                shot.shade(backdrop.buffers, backdrop.effects, _among(resting, stage), backdrop.rgb)
+            self._at_rest = now, backdrop
+        return self._at_rest[1], stage.moving[~unmoved[stage.moving]]
+
+    def _image(
+        self, shot: Shot, mirror: Mirror | None, buffers: Buffers, backdrop: _Backdrop | None, moving: np.ndarray
+    ) -> np.ndarray:
+        stage = shot.stage
         if backdrop is None:
             rgb, stale = np.empty((*self._scratch.shape, 3), np.uint8), np.ones(len(stage.meshes) + 1, bool)
         else:
-            rgb, stale = backdrop.rgb.copy(), stage.is_moving
+            rgb, stale = backdrop.rgb.copy(), _among(moving, stage)
         if mirror is None:
             effects = NO_EFFECTS
         else:
@@ -108,6 +134,13 @@ class Renderer:
             effects = effects._replace(veil=veil)
         shot.shade(buffers, effects, stale, rgb)
         return rgb
+
+
+def _among(instances: np.ndarray, stage: Stage) -> np.ndarray:
+    """As `shading.shade` takes its `stale`."""
+    among = np.zeros(len(stage.meshes) + 1, bool)
+    among[instances + 1] = True
+    return among
 
 
 def _shadowed(shot: Shot, buffers: Buffers, backdrop: _Backdrop | None) -> np.ndarray:

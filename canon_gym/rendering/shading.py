@@ -5,8 +5,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canon_gym.rendering.geometry import Geometry
-from canon_gym.rendering.kernel import Vector, add, get, inline, kernel, put, saturate, scale, subtract, vector
-from canon_gym.rendering.lighting import Surfaces, prepared_for
+from canon_gym.rendering.kernel import (
+    Vector,
+    add,
+    get,
+    inline,
+    kernel,
+    prefetch,
+    put,
+    saturate,
+    scale,
+    subtract,
+    vector,
+)
+from canon_gym.rendering.lighting import Surfaces, prepared_for, row_of
 from canon_gym.rendering.runs import RUN_LENGTH, colour_run
 from canon_gym.rendering.textures import Textures
 from canon_gym.rendering.triangles import TRIANGLE_BITS
@@ -79,6 +91,12 @@ def shade(
             if not (wanted or veiled):
                 continue
             count, pending = stop - start, 15
+            if row + 1 < height:  # Small triangles are each used once, and memory is slow to bring their corners.
+                for below in _found(hits, row + 1, start):
+                    if below:
+                        address = np.int64(geometry.vertices[row_of(geometry, seen, below)].ctypes.data)
+                        prefetch(address)
+                        prefetch(address + 64)
             while pending:
                 # Each triangle is coloured once a pixel, at its centre, and the one at hand goes first.
                 if not _owned(found, hit) & pending:

@@ -12,7 +12,7 @@ from canon_gym.rendering.raster import TILE, rasterize
 from canon_gym.rendering.runs import RUN
 from canon_gym.rendering.shading import NO_EFFECTS, VEIL_SIZE, Effects, shade
 from canon_gym.rendering.shadows import Shadows
-from canon_gym.rendering.stage import Camera, Stage
+from canon_gym.rendering.stage import FLAT_BELOW, Camera, Stage
 from canon_gym.rendering.translucency import FRAGMENT, blend, trace
 from canon_gym.rendering.triangles import SCRATCH_SHAPE, TRIANGLE_BITS, Clip
 
@@ -74,7 +74,8 @@ class Shot:
         self._relative[:, :, 3] -= camera.position
         sky_rays = _TO_SKY @ camera.rays()
         instances = (stage.meshes, stage.materials, stage.scales, poses, camera.to_pixels() @ self._relative)
-        self.seen = Surfaces(*instances, camera.position, lights, max(lights["term"].tolist()), stage.sky, sky_rays)
+        shadows, flat_below = max(lights["term"].tolist()), FLAT_BELOW if stage.dense else 0.0
+        self.seen = Surfaces(*instances, camera.position, lights, shadows, stage.sky, sky_rays, flat_below)
 
     def rasterize(self, instances: np.ndarray, on_top: bool, buffers: Buffers) -> None:
         stage, to_pixels = self.stage, self.seen.to_pixels

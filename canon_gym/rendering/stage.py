@@ -12,6 +12,11 @@ from canon_gym.rendering.shadows import ShadowMap
 from canon_gym.rendering.textures import Textures
 from canon_gym.rendering.triangles import TRIANGLE_BITS
 
+POSE_GRID = 2.0**-18
+"""Four micrometres. An object at rest still jitters by less."""
+FLAT_BELOW = 3.0
+"""Pixels."""
+
 
 class Mirror(NamedTuple):
     """A plane, or the top of a box. The scene's mirror image, its colours times `reflectance`, is added to it."""
@@ -55,6 +60,9 @@ class Stage:
     """The first that the camera sees from the front is the only one that reflects."""
     sky: int = -1
     haze: Haze | None = None
+    dense: bool = False
+    """For scenes whose triangles are mostly smaller than a pixel. Poses are rounded to `POSE_GRID`, so that the moving
+    instances that are at rest are rendered once, and a triangle within `FLAT_BELOW` is lit at its centre alone."""
 
     @cached_property
     def still_look(self) -> tuple:
@@ -75,13 +83,6 @@ class Stage:
     @cached_property
     def see_through(self) -> np.ndarray:
         return np.concatenate([self.translucent, self.undersides])
-
-    @cached_property
-    def is_moving(self) -> np.ndarray:
-        """By 1 + the instance."""
-        moving = np.zeros(len(self.meshes) + 1, bool)
-        moving[self.moving + 1] = True
-        return moving
 
 
 def upward_hits(geometry: Geometry, mesh: int, instance: int) -> tuple[int, int]:

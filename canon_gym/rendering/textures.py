@@ -36,6 +36,12 @@ def pack(textures: Sequence[np.ndarray], mipmaps: str) -> Textures:
     return Textures(np.concatenate(texels), levels, np.zeros(0, np.uint32), len(levels))
 
 
+def unpacked(packed: Textures, index: int) -> np.ndarray:
+    """A view of a texture as `pack` was given it."""
+    start, width, height, stride = packed.levels[index, 0]
+    return packed.texels[start:][: 6 * stride or width * height].view(np.uint8).reshape(-1, height, width, 4)[..., :3]
+
+
 def extended(packed: Textures, extra: Sequence[np.ndarray], mipmaps: str) -> Textures:
     """`packed` is as `pack` made it."""
     added = pack(extra, mipmaps)

@@ -39,7 +39,11 @@ for None, without the tests."""
 
 # Rows of the per-cluster scratch array, after the nine corner coordinates.
 LEFT, RIGHT, TOP, BOTTOM, COVERED = range(9, 14)
-SCRATCH_SHAPE = (14, CLUSTER)
+_IMAGE = 14
+"""From this row on, each corner's x and y in the image."""
+SCRATCH_SHAPE = (20, CLUSTER)
+_SLACK, _SMALL = 4e-3, 100
+"""In pixels: more than rounding moves a corner, and the sum of a small triangle's distances from a sample."""
 
 
 @inline
@@ -127,6 +131,40 @@ def project(
         for i in range(lanes):
             inside = (np.ceil(left[i] - x) <= right[i] - x) & (np.ceil(top[i] - y) <= bottom[i] - y)
             covered[i] += bit if inside & (larger(larger(az[i], bz[i]), cz[i]) >= f(near)) else f(0)
+
+
+@kernel
+def cull(samples: np.ndarray, out: Any) -> None:
+    """After `project`: take the bits out of `COVERED` that a small triangle cannot have, since it faces away, or the
+    one sample within its bounds lies beside it. That spares most of them the exact test."""
+    f = np.float32
+    left, right, top, bottom, covered = out[LEFT], out[RIGHT], out[TOP], out[BOTTOM], out[COVERED]
+    for corner in range(3):
+        xs, ys, depths = out[3 * corner], out[3 * corner + 1], out[3 * corner + 2]
+        us, vs = out[_IMAGE + 2 * corner], out[_IMAGE + 2 * corner + 1]
+        for i in range(out.shape[1]):
+            inverse = f(1) / depths[i] if depths[i] > 0 else f(np.nan)
+            us[i], vs[i] = xs[i] * inverse, ys[i] * inverse
+    au, av, bu, bv, cu, cv = (
+        out[_IMAGE],
+        out[_IMAGE + 1],
+        out[_IMAGE + 2],
+        out[_IMAGE + 3],
+        out[_IMAGE + 4],
+        out[_IMAGE + 5],
+    )
+    for sample in range(len(samples)):
+        dx, dy, bit = f(samples[sample, 0]), f(samples[sample, 1]), np.int32(1 << sample)
+        for i in range(out.shape[1]):
+            x, y = np.ceil(left[i] - dx) + dx, np.ceil(top[i] - dy) + dy
+            ax, ay, bx, by, cx, cy = au[i] - x, av[i] - y, bu[i] - x, bv[i] - y, cu[i] - x, cv[i] - y
+            a, b, c = bx * cy - by * cx, cx * ay - cy * ax, ax * by - ay * bx
+            reach = abs(ax) + abs(ay) + abs(bx) + abs(by) + abs(cx) + abs(cy)
+            margin = f(_SLACK) * reach + f(_SLACK)
+            alone = (x + f(0.99) > right[i]) & (y + f(0.99) > bottom[i])
+            beside = alone & ((a > margin) | (b > margin) | (c > margin))
+            missed = (reach < f(_SMALL)) & (beside | (a + b + c > margin + margin))
+            covered[i] = f(np.int32(covered[i]) & ~(bit if missed else np.int32(0)))
 
 
 @inline

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import mujoco
 import numpy as np
 
+from canon_gym.envs.mujoco.backend import Source
 from canon_gym.envs.mujoco.versions import is_srgb
 from canon_gym.ood_variants.colours import Colour
 from canon_gym.ood_variants.props import Prop
@@ -58,7 +59,7 @@ def _model_mesh(model: mujoco.MjModel, index: int) -> Mesh:
 @lru_cache(maxsize=8)
 def packed_textures(model: mujoco.MjModel, textured: tuple[Prop, ...], mipmaps: str) -> textures.Textures:
     """The props' textures follow the model's."""
-    own = [_texture(model, index) for index in range(model.ntex)]
+    own = [texels_of(model, index) for index in range(model.ntex)]
     return textures.pack([*own, *(np.asarray(prop.texture)[None] for prop in textured)], mipmaps)
 
 
@@ -81,14 +82,17 @@ def textures_of(model: mujoco.MjModel, materials: np.ndarray) -> np.ndarray:
     return of_material(materials, model.mat_texid[:, mujoco.mjtTextureRole.mjTEXROLE_RGB], -1)
 
 
-def mean_colour(model: mujoco.MjModel, assets: mujoco.MjModel, geom: int) -> Colour:
-    texture = textures_of(model, model.geom_matid)[geom]
-    tint = 1 if texture < 0 else _texture(assets, texture)[:, ::8, ::8].mean(axis=(0, 1, 2)) / 255
+def mean_colour(source: Source, geom: int) -> Colour:
+    model, tint = source.model, 1
+    if (texture := textures_of(model, model.geom_matid)[geom]) >= 0:
+        texels = textures.unpacked(source.textures, texture) if source.textures else texels_of(source.assets, texture)
+        tint = texels[:, ::8, ::8].mean(axis=(0, 1, 2)) / 255
     red, green, blue = (geom_colours(model)[geom, :3] * tint).tolist()
     return red, green, blue
 
 
-def _texture(model: mujoco.MjModel, index: int) -> np.ndarray:
+def texels_of(model: mujoco.MjModel, index: int) -> np.ndarray:
+    """(faces, H, W, 3) uint8."""
     height, width, channels = (int(a[index]) for a in (model.tex_height, model.tex_width, model.tex_nchannel))
     texels = model.tex_data[model.tex_adr[index] :][: height * width * channels].reshape(height, width, channels)
     if model.tex_type[index] != mujoco.mjtTexture.mjTEXTURE_2D:

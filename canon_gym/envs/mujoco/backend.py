@@ -13,6 +13,7 @@ from canon_gym.errors import InputError
 from canon_gym.frames import Frame
 from canon_gym.ood_variants.appearance import Overrides
 from canon_gym.ood_variants.props import Placed, Prop
+from canon_gym.rendering.textures import Textures
 
 PROP_SPECULAR, PROP_SHININESS = 0.2, 0.3
 
@@ -33,6 +34,8 @@ class Source(NamedTuple):
     """(1 + elements,) bool, by the values of "elements"."""
     mipmaps: str
     """The fast renderer's: a key of `rendering.mipmaps.MIPMAPS`."""
+    textures: Textures | None = None
+    """For the fast renderer in a scene of scans. `assets` then has placeholders for them."""
 
 
 class Layer(NamedTuple):

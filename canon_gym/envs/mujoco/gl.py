@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -79,3 +80,11 @@ def run(function: Callable[[], T]) -> T:
             'workers with "spawn": for gym.make_vec, vector_kwargs={"context": "spawn"}.'
         )
     return executor.submit(function).result()
+
+
+def later(function: Callable[[], object]) -> None:
+    """Like `run`, without waiting, for a finalizer on any thread. After a fork or at exit, nothing is done."""
+    executor, owner = _thread()
+    with suppress(RuntimeError):
+        if owner == os.getpid():
+            executor.submit(function)

@@ -14,6 +14,8 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from canon_gym.envs.mujoco.release import trim_heap
+
 TETRAHEDRON = {"vertex": "0 0 0 1 0 0 0 1 0 0 0 1", "face": "0 2 1 0 1 3 0 3 2 1 2 3"}
 _GEOM_ARRAYS = ("geom_pos", "geom_quat", "geom_size", "geom_aabb", "geom_rbound", "geom_sameframe")
 """What MuJoCo derives from a geom's mesh."""
@@ -34,17 +36,18 @@ _loading = threading.Lock()
 
 
 class LightModel:
-    """Compile `xml`, and `complete` the result. It then has the ids of `source`'s model, and moves exactly like it."""
+    """Compile `xml`, and `complete` the result. It then has the ids of `source`'s model, and moves exactly like it.
 
-    def __init__(self, source: str) -> None:
-        self.source, root = source, ET.fromstring(source)
-        self.assets = assets = _assets(source, root)
-        for element in root.iterfind("asset/*"):
-            kept = {key: value for key, value in element.attrib.items() if key in ("name", "type")}
-            if element.tag == "mesh" and element.get("name") in assets.replaced:
-                element.attrib = kept | TETRAHEDRON
-            elif element.tag == "texture" and (element.get("name") or element.get("type") == "skybox"):
-                element.attrib = kept | {"builtin": "flat", "width": "1", "height": "1"}
+    Unless it is `textured`, the full model has placeholders for its textures too.
+    """
+
+    def __init__(self, source: str, textured: bool = True) -> None:
+        self.source, self.textured, root = source, textured, ET.fromstring(source)
+        self.assets = assets = _assets(source, root, textured)
+        _without_textures(root)
+        for mesh in root.iterfind("asset/mesh"):
+            if mesh.get("name") in assets.replaced:
+                mesh.attrib = {"name": mesh.attrib["name"], **TETRAHEDRON}
         self.xml = ET.tostring(root, encoding="unicode")
         self._compiled: mujoco.MjModel | None = None
 
@@ -68,7 +71,15 @@ class LightModel:
         return model
 
 
-def _assets(source: str, root: ET.Element) -> Assets:
+def _without_textures(root: ET.Element) -> ET.Element:
+    for texture in root.iterfind("asset/texture"):
+        if texture.get("name") or texture.get("type") == "skybox":
+            kept = {key: value for key, value in texture.attrib.items() if key in ("name", "type")}
+            texture.attrib = kept | {"builtin": "flat", "width": "1", "height": "1"}
+    return root
+
+
+def _assets(source: str, root: ET.Element, textured: bool) -> Assets:
     """Two scenes share them if they differ only in the poses of bodies and in the sizes of primitives."""
     geoms = (
         geom.attrib if geom.get("mesh") or geom.get("type") == "plane" else geom.get("type")
@@ -80,18 +91,20 @@ def _assets(source: str, root: ET.Element) -> Assets:
         for each in root.iterfind(tag)
         for element in each.iter()
     ]
-    key = (repr(shared), repr(list(geoms)))
+    key = (repr(shared), repr(list(geoms)), textured)
     with _loading:
         if key not in _loaded:
-            _loaded[key] = _compiled(source, root)
+            _loaded[key] = _compiled(source, root, textured)
+            trim_heap()
             if len(_loaded) > _KEPT:
                 _loaded.popitem(last=False)
         _loaded.move_to_end(key)
         return _loaded[key]
 
 
-def _compiled(source: str, root: ET.Element) -> Assets:
-    model = mujoco.MjModel.from_xml_string(source)
+def _compiled(source: str, root: ET.Element, textured: bool) -> Assets:
+    full = source if textured else ET.tostring(_without_textures(ET.fromstring(source)), encoding="unicode")
+    model = mujoco.MjModel.from_xml_string(full)
     ranges = [compiler.attrib["inertiagrouprange"] for compiler in root.iterfind("compiler[@inertiagrouprange]")]
     low, high = map(int, ranges[-1].split()) if ranges else (0, mujoco.mjNGROUP)
     physical = ((model.geom_contype | model.geom_conaffinity) != 0) | (

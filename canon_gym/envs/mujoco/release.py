@@ -1,7 +1,14 @@
 """Dropping what a process keeps of the scenes that it has built. It imports no simulator."""
 
+import ctypes
 import gc
 import sys
+
+
+def trim_heap() -> None:
+    """glibc keeps what large meshes took while they were compiled or packed: 200 MB a process, in a scene of scans."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def release_scenes() -> None:

@@ -11,6 +11,7 @@ from canon_gym.envs.mujoco import tabletop
 from canon_gym.envs.mujoco.assets import mean_colour
 from canon_gym.envs.mujoco.backend import Backend, Layer, Source
 from canon_gym.envs.mujoco.cameras import extrinsics, intrinsics
+from canon_gym.envs.mujoco.texture_cache import cached_textures
 from canon_gym.envs.mujoco.versions import is_orthographic
 from canon_gym.errors import InputError, one_of
 from canon_gym.frames import TABLE, Frame, Label, labels_of, stack
@@ -32,6 +33,9 @@ class MujocoScene(Scene):
     built from `assets` is shared by all scenes over it, and it must not change. `xml` gives its source.
 
     The fast renderer shrinks textures as the native one does, or more smoothly with `mipmaps="box"`.
+
+    In a scene of `scans`, the fast renderer takes its textures from the user's cache, and `assets` need not have them.
+    It then also renders as `rendering.stage.Stage.dense` says.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class MujocoScene(Scene):
         geom_groups: Collection[int] = VISIBLE_GROUPS,
         site_groups: Collection[int] = MUJOCO_GROUPS,
         mipmaps: str | None = None,
+        scans: bool = False,
     ) -> None:
         super().__init__()
         self._model, self._data, self._parts, self._landmarks = model, data, parts, landmarks
@@ -62,7 +67,8 @@ class MujocoScene(Scene):
         }
         has_role = labels_of(self._part_of) != Label.BACKGROUND
         mipmaps = one_of("mipmaps", mipmaps or "opengl", MIPMAPS)
-        self._source = Source(model, data, assets, tuple(geom_groups), tuple(site_groups), has_role, mipmaps)
+        textures = cached_textures(xml(), mipmaps) if scans and renderer == "fast" else None
+        self._source = Source(model, data, assets, tuple(geom_groups), tuple(site_groups), has_role, mipmaps, textures)
         self._new_backend: Callable[[], Backend]
         if renderer == "fast":
             from canon_gym.envs.mujoco.fast import FastBackend
@@ -90,7 +96,7 @@ class MujocoScene(Scene):
         if not seen:
             raise InputError("Look-alikes copy a visible geom of the target, and it has none. Leave that shift out.")
         largest = max(seen, key=lambda geom: halves[geom].prod())
-        return mean_colour(model, self._source.assets, largest), halves[largest].copy()
+        return mean_colour(self._source, largest), halves[largest].copy()
 
     def capture(self, cameras: Sequence[str], shape: tuple[int, int], channels: Collection[str]) -> Frame:
         """Besides those of a `Frame`, there is the channel "geoms": 1 + the id of the geom at a pixel, or 0.

@@ -12,6 +12,7 @@ from canon_gym.envs.mujoco.assets import Kind
 from canon_gym.envs.mujoco.backend import SOLID_ALPHA, Layer, Source, refuse
 from canon_gym.envs.mujoco.elements import Elements
 from canon_gym.envs.mujoco.materials import element_materials, override, prop_materials
+from canon_gym.envs.mujoco.release import trim_heap
 from canon_gym.ood_variants.appearance import Texture
 from canon_gym.ood_variants.props import Prop
 from canon_gym.rendering.geometry import CLUSTER, Geometry
@@ -71,9 +72,12 @@ def staged(source: Source, elements: Elements, layer: Layer, shadows: bool) -> S
     with _building:
         grids = tuple(planes.grid(model, shared, geom) for geom in flat)
         geometry = assets.packed_meshes(shared, tuple(meshes), grids, layer.props)
-        first_extra = len(assets.packed_textures(shared, textured, source.mipmaps).levels)
+        if source.textures:
+            trim_heap()
+        else:
+            assets.packed_textures(shared, textured, source.mipmaps)
     materials = element_materials(source, elements)
-    overrides = override(materials, elements, layer, first_extra)
+    overrides = override(materials, elements, layer, shared.ntex + len(textured))
     _check(source, elements.kind[present], materials[present], shadows)
 
     pieces = [
@@ -104,7 +108,7 @@ def staged(source: Source, elements: Elements, layer: Layer, shadows: bool) -> S
     red, green, blue, _ = (255 * shared.vis.rgba.haze).tolist()
     stage = Stage(
         geometry,
-        _textures(shared, textured, overrides, source.mipmaps),
+        _all_textures(source, textured, overrides),
         meshes=np.array([piece.mesh for piece in pieces], int),
         scales=np.array([piece.scale for piece in pieces], float).reshape(-1, 3),
         materials=materials,
@@ -123,6 +127,7 @@ def staged(source: Source, elements: Elements, layer: Layer, shadows: bool) -> S
             versions.ALL_FACES_CAST_SHADOWS,
         ),
         mirrors=_mirrors(model, elements, geometry, pieces, np.flatnonzero(opaque[: len(owners)])),
+        dense=source.textures is not None,
         sky=int(skies[0]) if len(skies) else -1,
         haze=Haze(int(horizons[0]), settings.haze, (red, green, blue)) if len(skies) and len(horizons) else None,
     )
@@ -161,6 +166,14 @@ def _mirrors(
             if is_box:
                 break
     return tuple(mirrors)
+
+
+def _all_textures(source: Source, textured: tuple[Prop, ...], overrides: tuple[Texture, ...]) -> Textures:
+    """The model's, then the props', then the overrides'."""
+    if not source.textures:
+        return _textures(source.assets, textured, overrides, source.mipmaps)
+    added = [*(np.asarray(prop.texture) for prop in textured), *(texture.pixels for texture in overrides)]
+    return extended(source.textures, [pixels[None] for pixels in added], source.mipmaps)
 
 
 @lru_cache(maxsize=8)

@@ -1,6 +1,7 @@
 """A model's meshes and textures in OpenGL, with those of the shifts. Use it on the thread of `gl.run` alone."""
 
 import copy
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -8,6 +9,7 @@ from functools import lru_cache
 import mujoco
 import numpy as np
 
+from canon_gym.envs.mujoco import gl
 from canon_gym.envs.mujoco.versions import add_shell, filled, keep_frame, spec_of
 from canon_gym.ood_variants.appearance import SURFACES, TEXTURE_SIZE, TILES, Texture
 from canon_gym.ood_variants.props import Prop
@@ -27,6 +29,8 @@ class Uploads:
                 model = copy.copy(model)
                 model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
             self._contexts[multisample] = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+            # Freed on another thread, it would leave its textures behind, or delete those of the user's context.
+            weakref.finalize(self, gl.later, self._contexts[multisample].free)
         return self._contexts[multisample]
 
     def material(self, surface: str, override: Texture) -> int:

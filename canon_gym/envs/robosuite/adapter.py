@@ -32,9 +32,11 @@ class RobosuiteAdapter(EnvAdapter):
     episode_target: str | None = None
     stepper_type = Stepper
     distractor_reach = np.inf
+    scans = False
+    """Whether its objects are large scans: see `MujocoScene`."""
 
     def __init__(self, task: Task, config: EnvConfig) -> None:
-        self._built = BuiltEnv(task, config)
+        self._built = BuiltEnv(task, config, textured=not (self.scans and config.renderer == "fast"))
         super().__init__(task, config)
         self.env = env = self._built.env
         self.stepper = self.stepper_type(self._built)
@@ -71,8 +73,9 @@ class RobosuiteAdapter(EnvAdapter):
         landmarks = Landmarks(camera, self.arms[0].site.name, loose, reach=self.distractor_reach)
         painted = np.where(self.roles.twins, np.uint8(Label.TARGET), self.roles.parts)
         self.scene = MujocoScene(
-            model, data, painted, self.config.renderer, assets.model, assets.xml, landmarks, mipmaps=self.task.mipmaps
-        )
+            model, data, painted, self.config.renderer, assets.model, assets.xml, landmarks,
+            mipmaps=self.task.mipmaps, scans=self.scans,
+        )  # fmt: skip
 
     def begin(self, seed: int) -> None:
         self._unload()
@@ -176,7 +179,9 @@ class RobosuiteAdapter(EnvAdapter):
         markers = [model.site_bodyid[arm.site.id] for arm, own in arms if not (own.control and own.control.absolute)]
         needed = roles.visible & np.isin(roles.parts, self.task.roles)
         skipped = [model.body(body).name for body in markers]
-        light = LightModel(stored.laid_over(self._light.source, model, roles.robots, needed, skipped))
+        light = LightModel(
+            stored.laid_over(self._light.source, model, roles.robots, needed, skipped), self._light.textured
+        )
         try:
             theirs = light.compiled()
         except ValueError as error:

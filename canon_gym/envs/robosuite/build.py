@@ -31,8 +31,8 @@ class BuiltEnv:
     """The source of the env's present model."""
     arm_settings: list[ArmSettings]
 
-    def __init__(self, task: Task, config: EnvConfig) -> None:
-        self._task, self._settings, prepared = task, config.controller or {}, []
+    def __init__(self, task: Task, config: EnvConfig, textured: bool = True) -> None:
+        self._task, self._settings, self._textured, prepared = task, config.controller or {}, textured, []
 
         def prepare(env: Any, keywords: dict[str, Any]) -> None:
             keywords |= _NO_RENDERERS
@@ -76,7 +76,7 @@ class BuiltEnv:
 
     def _initialize_sim(self, env: Any, xml: str | None) -> None:
         def lighten(processed: str) -> str:
-            self.light = LightModel(processed)
+            self.light = LightModel(processed, self._textured)
             return self.light.xml
 
         _free(env)

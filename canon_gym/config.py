@@ -107,6 +107,7 @@ class EnvConfig:
     controller: Any = _keyword(None, _controller, simulator=True)
     proprio: Any = _keyword(("state",), _proprio, simulator=True)
     eval_protocol: Any = _keyword(None, lambda name: one_of("eval_protocol", name, EVAL_PROTOCOLS), simulator=True)
+    physics: Any = _keyword(None, lambda name: one_of("physics", name, ("exact", "compiled")), simulator=True)
     reward: str = _keyword(
         "sparse", lambda name: one_of("reward", name, ("sparse", "dense")), simulator=True, policy=False
     )

@@ -86,6 +86,9 @@ def evaluate(
             help="Whose LIBERO scenes and time limits: openpi, openvla or lerobot. [default: the policy's, or openpi]"
         ),
     ] = None,
+    physics: Annotated[
+        str | None, Option(help="LIBERO's: exact, to the bit, or compiled, which is faster. [default: exact]")
+    ] = None,
     ycb_dir: Annotated[Path | None, Option(help="Textured YCB scans for the clutter. [default: plain meshes]")] = None,
     max_steps: Annotated[int | None, Option(help="The time limit. [default: the task's]")] = None,
     videos: Annotated[int, Option(help="How many episodes report.html shows.")] = 6,
@@ -99,7 +102,7 @@ def evaluate(
         view=view, cameras=camera or None, image_size=image_size, masks=masks, depth=depth, renderer=renderer,
         prompts=parse_prompts(prompts), ycb_dir=ycb_dir, max_steps=max_steps, videos=videos, device=device,
         timeout=timeout, ray=ray, suite=suite, severity=severity, sweep=sweep, levels=levels, resume=resume,
-        channels=channel or None, eval_protocol=eval_protocol,
+        channels=channel or None, eval_protocol=eval_protocol, physics=physics,
         compare=compare, stop_early=stop_early, attribute=attribute, steps=None if steps is None else steps.split(","),
     )  # fmt: skip
 

@@ -44,7 +44,8 @@ def convert(
     """Write the demonstrations of `data`, with their names and splits, to the new file `out`. Return its `about`.
 
     Args:
-        data: A robomimic file, a file of robosuite's collection script, or a `DataCollectionWrapper`'s folder.
+        data: A file of robomimic's, of LIBERO's or of robosuite's collection script, or a `DataCollectionWrapper`'s
+            folder.
         env_id: The variant to render, such as "CanonLift-OOD2". By default ID, or that of a file of canon_gym's.
         view: With "rgb", true labels and depth are stored too, and training can render any view from the file.
         masks, depth, prompts, shifts, device: As in `gym.make`.

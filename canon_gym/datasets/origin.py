@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
 from canon_gym.config import EnvConfig
@@ -75,14 +75,15 @@ def _whole(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _foreign(file: RobomimicFile, needs_controller: bool, wanted: Task | None) -> tuple[Task, dict[str, Any]]:
-    """robomimic writes `env_args`. robosuite's own script writes `env` and `env_info`."""
+    """robomimic writes `env_args`. robosuite's own script writes `env` and `env_info`. LIBERO writes either."""
     arguments = file.settings("env_args")
     keywords = arguments.get("env_kwargs", file.settings("env_info"))
     name = arguments.get("env_name", file.attributes.get("env"))
     if name is None or not isinstance(keywords, dict):
         raise InputError(f"{file.path} has neither robomimic's env_args nor robosuite's env, so its task is unknown.")
     robots = keywords.get("robots", "Panda")
-    task = _task_of(file.path, name, robots if isinstance(robots, list) else [robots], wanted)
+    named = _by_bddl(file.attributes.get("bddl_file_name"), arguments.get("bddl_file"), file.path.stem)
+    task = named or _task_of(file.path, name, robots if isinstance(robots, list) else [robots], wanted)
     config = keywords.get("controller_configs")
     if isinstance(config, list) and config and all(each == config[0] for each in config):  # One for each robot.
         config = config[0]
@@ -97,6 +98,13 @@ def _foreign(file: RobomimicFile, needs_controller: bool, wanted: Task | None) -
     return task, (config if isinstance(config, dict) else {}) | rate
 
 
+def _by_bddl(*names: Any) -> Task | None:
+    """LIBERO's files name the BDDL file of their task, and are named after it."""
+    tasks = {PurePath(info["bddl"]).name: task for task in TASKS.values() if "bddl" in (info := task.env_info or {})}
+    stems = (PureWindowsPath(name).stem.removesuffix("_demo") for name in names if isinstance(name, str))
+    return next((tasks[stem] for stem in stems if stem in tasks), None)
+
+
 def _env_of(task: Task) -> tuple[str, list[str]] | None:
     """robosuite's name for the task's env, and its robots."""
     if task.env_args:
@@ -106,6 +114,13 @@ def _env_of(task: Task) -> tuple[str, list[str]] | None:
 
 
 def _task_of(path: Path, name: Any, robots: list[str] | None, wanted: Task | None) -> Task:
+    if str(name).startswith("Libero_"):  # One env serves many tasks.
+        if wanted is None or "bddl" not in (wanted.env_info or {}):
+            raise InputError(
+                f"{path} is of LIBERO, and names none of its 130 tasks. Give its task's id as --env, such as "
+                "CanonLibero/object-0-ID."
+            )
+        return wanted
     envs = {task: env for task in TASKS.values() if (env := _env_of(task))}
     cure = "Register that env with canon_gym.register; for the command, in a module that `--import` names."
     if not (named := [task for task, env in envs.items() if env[0] == name]):

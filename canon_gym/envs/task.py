@@ -322,8 +322,9 @@ class Task:
         if config.controller and "controller" not in self.adapter.takes:
             raise InputError(f"{self.name} is not a robosuite task, so it takes no controller settings.")
         renderers, protocols = self.adapter.renderers, self.adapter.eval_protocols
-        if config.eval_protocol and not protocols:
-            raise InputError(f"{self.name} is not a LIBERO task, so it takes no eval_protocol.")
+        for keyword in () if protocols else ("eval_protocol", "physics"):
+            if getattr(config, keyword):
+                raise InputError(f"{self.name} is not a LIBERO task, so it takes no {keyword}.")
         return replace(
             config,
             cameras=config.cameras or self.cameras,
@@ -331,6 +332,7 @@ class Task:
             renderer=one_of("renderer", config.renderer or renderers[0], renderers),
             controller=normalized(config.controller, self.controller),
             eval_protocol=config.eval_protocol or next(iter(protocols), None),
+            physics=config.physics or ("exact" if protocols else None),
         )
 
     def env_id(self, variant: str) -> str:

@@ -13,7 +13,7 @@ from canon_gym.policies.policy import Policy, declared_inputs
 from canon_gym.policies.protocols import check_protocol
 from canon_gym.views import VIEWS, check_recorded_view
 
-OVERRIDES = ("masks", "depth", "prompts", "renderer", "eval_protocol")
+OVERRIDES = ("masks", "depth", "prompts", "renderer", "eval_protocol", "physics")
 """These replace what a policy declares. Any other keyword serves only the policies that do not declare it."""
 
 

@@ -182,7 +182,8 @@ class Plan:
                     task.check([shift], env.cameras)
                     shown.append(shift)
                 except InputError:
-                    if task.goal or not paints_goal(shift):  # Without a goal, its factors are not the suite's.
+                    # Without a goal, its factors are not the suite's, unless the task names them as unsupported.
+                    if task.goal or not paints_goal(shift) or describe(shift)["factor"] in task.unsupported:
                         name = variant if len(shifts) == 1 else f"{describe(shift)['factor']} in {variant}"
                         self.left_out[task.name].append(name)
             self.shifts[task.name][variant] = tuple(shown)

@@ -5,7 +5,7 @@ import numpy as np
 
 from canon_gym.config import EnvConfig
 from canon_gym.envs.libero.resets import Resets
-from canon_gym.envs.libero.stepping import ExactStepper, Sample
+from canon_gym.envs.libero.stepping import LiberoStepper, Sample
 from canon_gym.envs.robosuite import observations
 from canon_gym.envs.robosuite.adapter import RobosuiteAdapter
 from canon_gym.envs.robosuite.control import POSE
@@ -14,16 +14,15 @@ from canon_gym.envs.task import Task
 from canon_gym.errors import InputError
 from canon_gym.seeding import EVALUATION_SEEDS
 
-SETTLING_STEPS = 10
-_WAIT = np.array([0, 0, 0, 0, 0, 0, -1.0])
 _JOINT_NOISE = 0.02
 """Radians. The official initial states have this much on the arm's joints, and LIBERO's own reset has none."""
 
 
 class LiberoAdapter(RobosuiteAdapter):
-    stepper_type = ExactStepper
-    stepper: ExactStepper
+    stepper_type = LiberoStepper
+    stepper: LiberoStepper
     distractor_reach = 0.6
+    scans = True
     _sample: Sample | None = None
     """None in a stored state, which is observed as it is."""
 
@@ -37,6 +36,8 @@ class LiberoAdapter(RobosuiteAdapter):
                 f"{task.name} settles and steps under OSC_POSE with fixed gains, at up to 250 Hz; not under "
                 f'{config.controller}. Leave controller out, or give it such settings as "input_type": "absolute".'
             )
+        if config.physics == "compiled" and not self._built.arm_settings[0].compiled:
+            raise InputError(f'The compiled controller lacks some of {config.controller}. Use physics="exact".')
         self._resets = Resets(self.env, self._built.light.compiled())
         self.proprio_dtypes = {key: values.dtype for key, values in self.proprioception().items()}
 
@@ -55,13 +56,8 @@ class LiberoAdapter(RobosuiteAdapter):
         self.scene.restore()
 
     def reset(self, seed: int) -> None:
-        """Objects start in the air, and fall into place while the arm waits."""
         super().reset(seed)
-        controller = self.arms[0].controller
-        use_delta, controller.use_delta = controller.use_delta, True
-        for _ in range(SETTLING_STEPS):
-            self.stepper.move(_WAIT)
-        controller.use_delta = use_delta
+        self.stepper.settle(compiled=self.config.physics == "compiled")
         self._show_sample()
 
     def advance(self, action: np.ndarray) -> tuple[float, bool, bool]:
@@ -81,6 +77,10 @@ class LiberoAdapter(RobosuiteAdapter):
         self.data.qpos = self._sample.posed
         self._update_poses()
         self.data.qpos = qpos
+
+    def restore(self, state: np.ndarray, action: np.ndarray | None = None) -> bool:
+        self.arms[0].controller.new_update = True
+        return super().restore(state, action)
 
     def _set_state(self, state: np.ndarray) -> None:
         super()._set_state(state)
@@ -104,7 +104,7 @@ class LiberoAdapter(RobosuiteAdapter):
             "gripper_qvel": joints.qvel[arm.robot._ref_gripper_joint_vel_indexes],
             "joint_pos": joints.qpos[arm.qpos],
             "joint_vel": joints.qvel[dofs[arm.joints]],
-            "controller_pos": arm.controller.ee_pos if self._sample else arm.site.xpos,
-            "controller_mat": arm.controller.ee_ori_mat if self._sample else arm.site.xmat.reshape(3, 3),
+            "controller_pos": self._sample.controller_pos if self._sample else arm.site.xpos,
+            "controller_mat": self._sample.controller_mat if self._sample else arm.site.xmat.reshape(3, 3),
         }
         return {arm.key + name: np.array(values, np.float64) for name, values in entries.items()}

@@ -78,7 +78,7 @@ class CompiledController:
     def __init__(self, env: Any, controls: Sequence[Control]) -> None:
         self._arms, self._formats = arms_of(env), [ActionFormat(control) for control in controls]
         self._model, self._data = model, data = env.sim.model._model, env.sim.data._data
-        self._substeps = int(env.control_timestep / env.model_timestep)
+        self.substeps = int(env.control_timestep / env.model_timestep)
         self._records, self._posture = np.zeros(len(controls), osc.ARM), np.zeros(model.nq)
         self._commands, self._holds = self._records["command"], self._records["hold_rotation"]
         for record, arm, control in zip(self._records, self._arms, controls, strict=True):
@@ -97,7 +97,7 @@ class CompiledController:
         ]
         grippers = [(arm, part) for arm, gripper, part in layout if gripper]
         ends = np.cumsum([0, *(len(arm.gripper.actuators) for arm, _ in grippers)])
-        goals = np.zeros((self._substeps, ends[-1]))
+        goals = np.zeros((self.substeps, ends[-1]))
         self._fingers = [
             (_Fingers(arm, controls[self._arms.index(arm)].version, goals[:, start:end]), part)
             for (arm, part), start, end in zip(grippers, ends, ends[1:], strict=False)
@@ -122,6 +122,11 @@ class CompiledController:
             fingers.aim(action[part])
 
     def step(self, action: np.ndarray) -> None:
+        self.aim(action)
+        self.run(0, self.substeps - 1)
+        self.run(self.substeps - 1, self.substeps, sensors=True)  # Nothing can read them before the last substep.
+
+    def aim(self, action: np.ndarray) -> None:
         for index, (format_, part) in enumerate(zip(self._formats, self._parts, strict=True)):
             control, command = format_.control, format_.command(action[part])
             self._commands[index, : len(command)] = command
@@ -130,10 +135,10 @@ class CompiledController:
             if format_.variable:
                 self._records["stiffness"][index], self._records["damping"][index] = format_.gains(action[part])
         self.grip(action)
-        # Nothing can read the sensors before the last substep.
-        options, last = self._model.opt, self._substeps - 1
-        flags = options.disableflags
-        options.disableflags = flags | _SENSORS
-        osc.substeps(0, last, *self._arguments)
+
+    def run(self, first: int, last: int, sensors: bool = False) -> None:
+        """After `aim`: the step's substeps from `first` up to `last`."""
+        options, flags = self._model.opt, self._model.opt.disableflags
+        options.disableflags = flags if sensors else flags | _SENSORS
+        osc.substeps(first, last, *self._arguments)
         options.disableflags = flags
-        osc.substeps(last, last + 1, *self._arguments)

@@ -16,6 +16,10 @@ _GRASP_DEPTH, _LOWEST_GRASP = 0.03, 0.01
 _CLEARANCE = 0.17
 """The height of a carried object's bottom: above the basket's rim and the tallest grocery."""
 _THINNEST, _THICKEST = 0.015, 0.06
+_HAND = np.array([0.105, 0.035])
+"""Its half sides seen from above, along the fingers' travel and across it."""
+_EVASIONS = np.array([0, -0.2, 0.2, -0.35, 0.35])
+"""Radians. An object that is grasped this far askew turns between the fingers."""
 
 
 def into_basket(env: Any) -> np.ndarray:
@@ -30,7 +34,10 @@ def into_basket(env: Any) -> np.ndarray:
     if holds(env, body.name, _THICKEST):
         return place(arm, np.append(centre[:2], low[2]), np.append(basket[:2], 0.03), 0, _CLEARANCE, 0.015)
     point = np.append(centre[:2], max(high[2] - _GRASP_DEPTH, _LOWEST_GRASP))
-    return pick(arm, point, _turn_across(arm, body.xmat.reshape(3, 3), corners), 0.1, _THINNEST)
+    turn = _turn_across(arm, body.xmat.reshape(3, 3), corners)
+    others = (_corners(arm, geoms_of(env, each.root_body)) for each in env.objects if each.name != name)
+    tall = [each for each in others if each[:, 2].max() > point[2] + _GRASP_DEPTH]
+    return pick(arm, point, turn + _evasion(point, yaw_of(arm.site.xmat) + turn, tall), 0.1, _THINNEST)
 
 
 def _corners(arm: Arm, geoms: np.ndarray) -> np.ndarray:
@@ -47,3 +54,15 @@ def _turn_across(arm: Arm, axes: np.ndarray, corners: np.ndarray) -> float:
     turns = np.array([wrapped(math.atan2(y, x) - yaw_of(arm.site.xmat), np.pi) for x, y, _ in level])
     widths = np.ptp(corners @ level.T, axis=0)
     return float(turns[(widths + 0.005 * np.abs(turns)).argmin()])
+
+
+def _evasion(point: np.ndarray, yaw: float, obstacles: list[np.ndarray]) -> float:
+    """The least further turn with which the hand does not come down on a neighbour. Each is given by its corners."""
+    cosine, sine = np.cos(yaw + _EVASIONS), np.sin(yaw + _EVASIONS)
+    room = np.full(len(_EVASIONS), 0.01)
+    for corners in obstacles:
+        low, high = corners[:, :2].min(axis=0), corners[:, :2].max(axis=0)
+        x, y = (low + high) / 2 - point[:2]
+        beyond = np.abs([cosine * x + sine * y, cosine * y - sine * x]).T - _HAND
+        room = np.minimum(room, np.linalg.norm(beyond.clip(0), axis=1) - (high - low).max() / 2)
+    return float(_EVASIONS[room.argmax()])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from canon_gym.envs.task import Task
+from canon_gym.ood_variants import GOAL_FACTORS
 from canon_gym.ood_variants.presets import CUBE_COLOURS, TABLE_COLOURS, presets
 from canon_gym.tasks.libero import files
 
@@ -88,6 +89,7 @@ def _task(suite: str, index: int, stem: str, goal: str) -> Task:
     roles = _roles(predicates)
     keeps_colour = _COLOUR.search(instruction) or _TOLD_BY_LABEL.search(" ".join(roles["target"]))
     spec: dict[str, Any] = {**roles, **{f"{role}_text": _text(names) for role, names in roles.items()}}
+    spec["unsupported"] = () if roles["goal"] else tuple(GOAL_FACTORS)
     if suite == "object":
         spec |= {"expert": f"{__package__}.expert:into_basket", "practice": 130}
     return Task(

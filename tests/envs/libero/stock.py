@@ -2,6 +2,9 @@
 
 import contextlib
 import io
+from unittest import mock
+
+import numpy as np
 
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.tasks.libero import files, library
@@ -29,3 +32,14 @@ def stock_env(name, size=256, cameras=True, **keywords):
         if cameras:
             return OffScreenRenderEnv(bddl_file_name=bddl, camera_heights=size, camera_widths=size, **keywords)
         return ControlEnv(bddl, use_camera_obs=False, has_offscreen_renderer=False, **keywords)
+
+
+@contextlib.contextmanager
+def rendering(wanted):
+    """Unless it is wanted, stock's cameras give black images at no cost. Nothing else changes."""
+
+    def black(_, width, height, **keywords):
+        return np.zeros((height, width, 3), np.uint8)
+
+    with contextlib.nullcontext() if wanted else mock.patch("robosuite.utils.binding_utils.MjSim.render", black):
+        yield

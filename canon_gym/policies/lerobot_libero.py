@@ -16,7 +16,7 @@ from canon_gym.errors import InputError, one_of
 from canon_gym.policies import libero_inputs
 from canon_gym.policies.libero_inputs import SCENE, WRIST
 
-OPTIONS = ("view", "image_size", "control_mode", "eval_protocol")
+OPTIONS = ("image_size", "control_mode", "eval_protocol")
 KEYS = {f"{SCENE}_image": f"{OBS_IMAGES}.image", f"{WRIST}_image": f"{OBS_IMAGES}.image2", "state": OBS_STATE}
 """LeRobot's name for each of our keys."""
 
@@ -34,7 +34,6 @@ class LiberoProcessing:
         mode = one_of("control_mode", options.get("control_mode", env.control_mode), ("relative", "absolute"))
         size = EnvConfig(image_size=options.get("image_size", env.observation_height)).image_size
         self.inputs = libero_inputs.inputs(options.get("eval_protocol", "lerobot"), size, absolute=mode == "absolute")
-        self.inputs["view"] = options.get("view", self.inputs["view"])
 
     def named_sources(self, renames: Mapping[str, str]) -> dict[str, str]:
         """Our key for each feature that has one of the env's names, or had it in the training data."""

@@ -7,6 +7,7 @@ Times are CPU seconds on one thread. Each step keeps its result in --out, and is
 
 import argparse
 import time
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -16,10 +17,9 @@ from common import print_table
 from PIL import Image
 
 from canon_gym import Canonicalizer, canonicalize
-from canon_gym.adaptation.distill import distill
+from canon_gym.adaptation.distill import BUDGET, distill
 from canon_gym.datasets.video import media, open_video_dataset
 from canon_gym.frames import is_robot, is_target
-from canon_gym.perception.tracking.sam2 import RECENT
 
 PROMPTS = {
     "arm": {"points": [[205, 160], [210, 60], [360, 15], [422, 55]]},
@@ -72,12 +72,12 @@ def clicks(video):
     return {"seconds": np.array(seconds)}
 
 
-def main(clip, out):
+def main(clip, out, steps):
     video = clip / "video_original.mp4"
     out.mkdir(parents=True, exist_ok=True)
     teacher = kept(out / "default.npz", lambda: segmented(frames(video), masks="sam2", prompts=PROMPTS))
-    # Its last frame is the first with a full memory, and costs what each further one would.
-    start = islice(frames(video), RECENT + 2)
+    # Its memory is not yet half full on the last of these, so further frames would cost more.
+    start = islice(frames(video), 4)
     full = kept(out / "full.npz", lambda: segmented(start, masks="sam2@1024", prompts=PROMPTS))
     clicked = kept(out / "clicks.npz", lambda: clicks(video))["seconds"]
 
@@ -86,13 +86,11 @@ def main(clip, out):
     if not (out / "first.mkv").exists():
         media.write(out / "first.mkv", islice(frames(video), split), [], 30)
     if not (out / "student").exists():
-        distill(out / "first.mkv", out / "student", replay(teacher["labels"]), device="cpu")
+        budget = replace(BUDGET, steps=steps)
+        distill(out / "first.mkv", out / "student", replay(teacher["labels"]), budget=budget, device="cpu")
     student = segmented(frames(video), masks=out / "student")
-    smaller = (np.array(Image.fromarray(image).resize((640, 480))) for image in frames(video))
+    smaller = (np.array(Image.fromarray(image).resize((640, 480))) for image in islice(frames(video), 60))
     rate = 1 / segmented(smaller, masks=out / "student")["seconds"].mean()
-    for name, run in (("default", teacher), ("student", student)):
-        if not (out / f"{name}.mkv").exists():
-            canonicalize(video, out / f"{name}.mkv", masks=replay(run["labels"]))
 
     truths = [np.stack([each[..., 0] > 127 for each in frames(clip / f"video_mask_{n}.mp4")]) for n in ("robot", "obj")]
     last, taught, learned = [truth[split:] for truth in truths], teacher["labels"][split:], student["labels"][split:]
@@ -109,12 +107,16 @@ def main(clip, out):
     quick, slow = teacher["seconds"].mean(), full["seconds"][-1]
     print(f"`sam2` takes {quick:.2f} s a frame, and `sam2@1024` {slow:.1f} s: {slow / quick:.1f} times as long.")
     print(f"A frame's first click takes {clicked[0]:.1f} s, and the slowest further one {clicked[1:].max():.2f} s.")
-    print(f"The student segments {rate:.0f} frames of 640 x 480 a second.")
+    print(f"The student segments {rate:.0f} frames of 640 x 480 a second.", flush=True)
+    for name, run in (("default", teacher), ("student", student)):
+        if not (out / f"{name}.mkv").exists():
+            canonicalize(video, out / f"{name}.mkv", masks=replay(run["labels"]))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clip", type=Path, help="the folder of the three videos")
     parser.add_argument("--out", type=Path, default=Path("runs/real-footage"))
+    parser.add_argument("--steps", type=int, default=BUDGET.steps, help="of the student")
     torch.set_num_threads(1)
     main(**vars(parser.parse_args()))

@@ -16,7 +16,7 @@ from canon_gym.files import StrPath, as_path, reserved, staged
 
 FORMAT = 4
 """Since 2, a policy records the range of its actions, and any controller; since 3, a compact one its stride; since 4, a
-segmenter may have a restorer."""
+segmenter may have a restorer, and a distilled one a shape that is not square."""
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 
 Module = TypeVar("Module", bound=nn.Module)

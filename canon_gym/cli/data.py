@@ -27,6 +27,10 @@ NewFile = Annotated[Path, Option(help="A new HDF5 file.")]
 Controller = Annotated[
     str | None, Option(metavar="JSON", help="robosuite's controller_configs, where DATA records none or wrong ones.")
 ]
+Shifts = Annotated[
+    list[str] | None,
+    Option(metavar="FACTOR[=LOW:HIGH]", help="Sample this factor anew each episode, at severities 0:1. Repeat."),
+]
 
 lerobot = typer.Typer(help="Export or import a LeRobotDataset.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -48,10 +52,7 @@ def collect(
     image_size: ImageSize = None,
     renderer: Renderer = None,
     stored: Annotated[Path | None, Option(help="RLBench only: replay the dataset under this root folder.")] = None,
-    shift: Annotated[
-        list[str] | None,
-        Option(metavar="FACTOR[=LOW:HIGH]", help="Sample this factor anew each episode, at severities 0:1. Repeat."),
-    ] = None,
+    shift: Shifts = None,
 ) -> None:
     """Record the scripted expert's demonstrations, in robomimic's format."""
     from canon_gym.datasets.collect import collect
@@ -72,7 +73,7 @@ def collect(
 
 
 def convert(
-    data: Annotated[Path, Argument(help="A robomimic or robosuite HDF5 file, or a DataCollectionWrapper's folder.")],
+    data: Annotated[Path, Argument(help="A robomimic, LIBERO or robosuite file, or a DataCollectionWrapper folder.")],
     out: NewFile,
     env: Annotated[str | None, Option(help="The variant to render, such as CanonLift-OOD2. [default: DATA's]")] = None,
     view: Annotated[str, Option(help="From rgb, training can render any view.")] = "rgb",
@@ -82,6 +83,7 @@ def convert(
     cameras: Cameras = None,
     image_size: Annotated[Any, image_size_option("the task's, or that of a file of canon_gym's")] = None,
     renderer: Renderer = None,
+    shift: Shifts = None,
     controller: Controller = None,
     device: Device = "auto",
 ) -> None:
@@ -99,11 +101,12 @@ def convert(
         cameras=cameras or None,
         image_size=image_size,
         renderer=renderer,
+        shifts=[parse_factor(text) for text in shift or []],
         controller=_settings(controller),
         device=device,
     )
     print(f"Wrote {out}: {about['env_id']} as {view}, controller {json.dumps(about.get('controller', 'default'))}.")
-    if about["shifts"]:
+    if not about["env_id"].endswith("-ID"):
         print("The presets are a test set. For a policy trained on this file, that variant is no longer unseen.")
 
 

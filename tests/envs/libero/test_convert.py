@@ -15,8 +15,8 @@ from canon_gym.datasets.robomimic import Dataset
 from canon_gym.envs.robosuite.library import contained_robosuite
 from canon_gym.errors import InputError
 from canon_gym.frames import Label
-from canon_gym.ood_variants import ALL_FACTORS
 from tests.envs.libero.stock import WAIT, rendering, stock_env, stock_task
+from tests.support import cli
 
 pytestmark = pytest.mark.libero
 
@@ -78,7 +78,8 @@ def test_a_demonstration_is_rendered_again_with_its_own_fixtures_and_in_any_view
 
     convert(path, tmp_path / "l0.hdf5", image_size=SIZE, view="l0", masks="sim")
     assert len(np.unique(images_of(tmp_path / "l0.hdf5").reshape(-1, 3), axis=0)) == 4
-    convert(path, tmp_path / "random.hdf5", image_size=SIZE, shifts=ALL_FACTORS["table-texture"](1))
+    words = ["convert", path, "--out", tmp_path / "random.hdf5", "--image-size", SIZE, "--shift", "table-texture=1"]
+    assert "presets" not in cli(*words).stdout
     assert np.abs(images_of(tmp_path / "random.hdf5").astype(int) - images).mean() > 10
 
 

@@ -35,7 +35,7 @@ def test_doctor_checks_both_renderers():
 def test_preview_draws_variants_by_views(tmp_path):
     assert cli("preview", "CanonLift", "--out", tmp_path / "sheet.png").stderr == ""
     width, height = Image.open(tmp_path / "sheet.png").size
-    assert (width // (2 * 84), height // 84) == (7, 4)
+    assert (width // (2 * 84), height // 84) == (8, 4)
     assert "exists" in cli_here("preview", "--out", tmp_path / "sheet.png", status=2).stderr
 
 

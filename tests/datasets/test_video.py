@@ -148,7 +148,7 @@ def test_an_odd_sized_video_keeps_its_frames_colours_and_rate(tmp_path):
     for keywords, out, message in [
         ({"view": "s2"}, "x", "only HDF5"),
         ({"masks": "sim"}, "x", "images alone"),
-        ({}, "x", "No bundled segmenter"),
+        ({}, "x", "not been trained for this env"),
         ({}, "x.avi", ".mp4 or .mkv"),
         ({}, "in.mp4", "nothing is overwritten"),
     ]:

@@ -183,7 +183,7 @@ def test_success_is_the_envs_own_and_never_follows_its_failure(monkeypatch):
         ({"make": None}, "a function that builds"),
         ({"name": "CanonLift"}, "built-in"),
         ({"name": "My-Stack"}, "letters, digits"),
-        ({"simulator": "isaac"}, "Valid: robosuite, mujoco, maniskill"),
+        ({"simulator": "isaac"}, "Valid: robosuite, libero, mujoco, maniskill"),
         ({"target": []}, "a list of different names"),
         ({"presets": {"OOD1": Blur(1)}}, "each of OOD1, OOD2 and OOD3"),
     ],

@@ -15,7 +15,6 @@ from canon_gym.ood_variants import Recolor
 from canon_gym.perception.learned import bundled_weights
 from canon_gym.perception.task_context import context_of
 from canon_gym.policies.load import bundled_policies, load_policy
-from canon_gym.tasks.robomimic import specs as robomimic
 from canon_gym.views import VIEWS
 from tests.support import DEVELOPMENT_SEED, expert_episode, same
 from tests.tasks.registered import REGISTERED, registered
@@ -184,4 +183,10 @@ def test_it_has_an_instruction_and_policies(task):
         assert len(budgets) == 1, "baselines get the same data and budget"
         assert next(iter(budgets))[0] == "-ID"
     else:
-        assert task.adapter.exclusive or task.name in (*REGISTERED, *SAMPLES, *(each.name for each in robomimic.TASKS))
+        assert task.adapter.exclusive or task.name in (
+            *REGISTERED,
+            *SAMPLES,
+            "CanonSquare",
+            "CanonToolHang",
+            "CanonTransport",
+        )

@@ -72,7 +72,7 @@ def test_nested_images_of_any_size_get_a_view(mode):
     ("space", "keywords", "message"),
     [
         (image(3, 16, 16), {}, "no uint8 image"),
-        (image(16, 16, 3), {"masks": "learned"}, "No bundled segmenter knows this env"),
+        (image(16, 16, 3), {"masks": "learned"}, "not been trained for this env"),
         (image(16, 16, 3), {"masks": "sim"}, "cannot serve"),
         (spaces.Dict(top=image(16, 16, 3)), {"keys": "side"}, "Valid: top"),
         (spaces.Dict(top=image(16, 16, 3)), {"view": canon_gym.Canonicalizer(masks=bright)}, r"the env \['top'\]"),

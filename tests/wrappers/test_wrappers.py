@@ -177,7 +177,7 @@ def test_memory_is_flat_over_resets(make):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"view": "L0"}, "Valid: l0, l1, rgb, masked, arro, s2, target-only"),
+        ({"view": "L0"}, "Valid: l0, l1, rgb, masked, arro, s2, restored, target-only"),
         ({"masks": "oracle"}, "Valid: learned, .*sim, a checkpoint folder"),
         ({"view": "rgb", "depth": 3}, "Unknown depth 3"),
         ({"cameras": ["wrist"]}, "Valid: .*agentview.*robot0_eye_in_hand"),
